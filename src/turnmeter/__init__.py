@@ -1,0 +1,1 @@
+"""An itemised receipt for every turn of an LLM agent."""

@@ -1,0 +1,3 @@
+from turnmeter.cli import main
+
+main(prog_name="turnmeter")

@@ -1,0 +1,53 @@
+"""Parses arguments and dispatches. Each command is `command` in the module of its name, loaded on use."""
+
+from importlib import import_module
+from typing import Any
+
+import click
+
+from turnmeter.errors import TurnmeterError
+
+# Summaries are kept here so that `--help` loads no command.
+COMMANDS = {
+    "run": "Record a program, unchanged.",
+    "report": "Say what to fix, and show the figures behind it.",
+    "show": "Print one turn's receipt.",
+    "sql": "Query the recorded data.",
+    "check": "Hold recorded turns against the budgets, for CI.",
+    "compare": "Set two runs or labels side by side.",
+    "catalog": "Keep a tool catalog in git, weigh it and guard it.",
+    "fields": "List every recorded field and the question it answers.",
+    "import": "Read events from logs and other tools' files.",
+}
+
+
+class _CouldNotCheck(click.ClickException):
+    exit_code = 2
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = "import_" if cmd_name == "import" else cmd_name
+        command: click.Command = import_module(f"{__name__}.{module}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TurnmeterError as error:
+            raise _CouldNotCheck(str(error)) from None
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="turnmeter")
+def main() -> None:
+    """An itemised receipt for every turn of an LLM agent."""

@@ -1,0 +1,52 @@
+"""The data directory and its segments: the contract between writers and readers.
+
+A segment is a file of JSON lines with one writer, who holds an exclusive `flock` on it. The kernel drops the lock
+however the writer ends, so a segment whose lock can be taken will never grow again.
+"""
+
+import fcntl
+import os
+import time
+from pathlib import Path
+
+from msgspec.json import Encoder
+
+from turnmeter.events.base import LINE_PREFIX, Event
+
+_encode = Encoder().encode
+
+
+def data_directory() -> Path:
+    return Path(os.environ.get("TURNMETER_DIR") or ".turnmeter").absolute()
+
+
+def segment_directory(root: Path) -> Path:
+    return root / "segments"
+
+
+def create_directory(root: Path) -> None:
+    """Make the data directory, private to its owner and ignored by git."""
+    root.mkdir(mode=0o700, parents=True, exist_ok=True)
+    ignore = root / ".gitignore"
+    # A directory that holds other things is the user's own, and not ours to hide from git.
+    if not any(root.iterdir()):
+        ignore.write_text("*\n")
+    segment_directory(root).mkdir(mode=0o700, exist_ok=True)
+
+
+def open_segment(root: Path) -> int:
+    """Start a segment and return its locked descriptor. Closing the descriptor closes the segment."""
+    create_directory(root)
+    path = segment_directory(root) / f"{time.time_ns()}-{os.urandom(4).hex()}.new"
+    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        path.rename(path.with_suffix(".jsonl"))  # only now, or a reader could take it for closed
+    except OSError:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def encode_line(event: Event) -> bytes:
+    return b"%b%b\n" % (LINE_PREFIX, _encode(event)[1:])
