@@ -1,5 +1,7 @@
 """What analyses return and renderers print: findings first, then tables."""
 
+from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -13,6 +15,7 @@ class Column(Struct, frozen=True):
     label: str
     unit: Unit = "text"
     at_least: str | None = None  # the row key that is truthy where this figure is only a lower bound
+    absent: str | None = None  # the row key that is truthy where None means "does not apply", not "unknown"
 
 
 class Table(Struct):
@@ -23,6 +26,8 @@ class Table(Struct):
     columns: list[Column]
     rows: list[Row]
     note: str | None = None  # how the figures are known, if they are not plainly measured
+    aside: str | None = None  # the row key that holds remarks to print under the row
+    inline: bool = False  # a few short rows, to be set as one line of text
 
 
 class Finding(Struct, kw_only=True):
@@ -37,6 +42,67 @@ class Finding(Struct, kw_only=True):
 
 class Report(Struct, kw_only=True):
     title: str
+    summary: list[str] = []  # the headline figures, in words
     findings: list[Finding] = []
     tables: list[Table] = []
     notes: list[str] = []
+    findings_last: bool = False  # a receipt opens with its items
+
+
+def figure(value: Any, unit: Unit = "count", *, at_least: bool = False) -> str:
+    """A value as people read it, the same in a table as in a sentence."""
+    if value is None:
+        return "unknown"
+    return (">=" if at_least else "") + _FORMATS[unit](value)
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_text, value))
+    return str(value)
+
+
+def _number(value: float) -> str:
+    return f"{value:.2g}" if abs(value) < 0.1 else f"{value:,.2f}".rstrip("0").rstrip(".")
+
+
+def _usd(value: float) -> str:
+    sign, size = "-" if value < 0 else "", abs(value)
+    if 0 < size < 0.000001:
+        return f"{sign}<$0.000001"
+    return f"{sign}${size:,.{2 if size >= 1 else 6 if 0 < size < 0.0001 else 4}f}" if size else "$0"
+
+
+def _ms(value: float) -> str:
+    for unit, ms in (("h", 3_600_000), ("min", 60_000), ("s", 1000)):
+        if abs(value) >= (ms if unit == "s" else 2 * ms):
+            return f"{value / ms:,.1f} {unit}"
+    return f"{value:.{1 if 0 < abs(value) < 10 else 0}f} ms"
+
+
+def _share(value: float) -> str:
+    """Rounding never turns "almost" into all or nothing."""
+    return "<1%" if 0 < value < 0.01 else ">99%" if 0.99 < value < 1 else f"{value:.0%}"
+
+
+def _time(value: datetime | float) -> str:
+    moment = value if isinstance(value, datetime) else datetime.fromtimestamp(value, UTC)
+    return f"{moment:%Y-%m-%d %H:%M:%S}"
+
+
+_FORMATS: dict[Unit, Callable[[Any], str]] = {
+    "text": _text,
+    "count": "{:,.0f}".format,
+    "number": _number,
+    "usd": _usd,
+    "ms": _ms,
+    "share": _share,
+    "chars": "{:,.0f}".format,
+    "time": _time,
+}

@@ -1,0 +1,1 @@
+"""Any report as terminal text or JSON, one module per format. Computes nothing."""
