@@ -1,0 +1,67 @@
+"""Options that reading commands share."""
+
+import re
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from functools import wraps
+from typing import Any
+
+import click
+
+from turnmeter.store import Filter
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+
+
+class Moment(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
+    """A date, a time, or an age such as 2h, as seconds since the Unix epoch."""
+
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).strip()
+        if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.lower()):
+            return time.time() - float(age[1]) * _SECONDS[age[2]]
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            self.fail(f"{text!r} is not a date (2026-03-01), a time (2026-03-01T14:30) or an age (30m, 2h, 7d).")
+        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _labels(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    labels: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
+        if labels.setdefault(key, value) != value:
+            raise click.BadParameter(f"{key!r} is given twice, and a turn has one value for it.")
+    return labels
+
+
+_FILTERS = {
+    "run": click.option("--run", metavar="ID", help="Only this run, or 'latest'."),
+    "since": click.option("--since", type=Moment(), help="From this date or time (UTC), or age such as 2h."),
+    "until": click.option("--until", type=Moment(), help="Before this date, time or age."),
+    "agent": click.option("--agent", metavar="NAME", help="Only this agent. In any name, * stands for any text."),
+    "model": click.option("--model", metavar="NAME", help="Only this model."),
+    "labels": click.option(
+        "--label", "labels", metavar="KEY=VALUE", multiple=True, callback=_labels, help="Only this label; may repeat."
+    ),
+}
+
+
+def filter_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the filter options, and passes them to the command as one `filter`."""
+
+    @wraps(command)
+    def with_filter(**arguments: Any) -> None:
+        filter = Filter(**{name: arguments.pop(name) for name in _FILTERS})
+        command(filter=filter, **arguments)
+
+    decorated: Callable[..., None] = with_filter
+    for option in reversed(_FILTERS.values()):
+        decorated = option(decorated)
+    return decorated

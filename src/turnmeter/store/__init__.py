@@ -1,0 +1,6 @@
+"""Recorded events as SQL views: segments, compaction to Parquet, prices, filters and import."""
+
+from turnmeter.store.filter import Filter, Grouping
+from turnmeter.store.snapshot import Store
+
+__all__ = ["Filter", "Grouping", "Store"]

@@ -1,0 +1,93 @@
+"""Closed segments become Parquet, and small parts become larger ones.
+
+Any step may be the last: a segment is deleted only after its events are in a part, and an event that is in both is
+read once, by its id. One process compacts at a time, under a lock on the segment directory. Readers share a lock on
+the data directory, which only keeps superseded parts from being deleted under them.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, suppress
+from itertools import chain
+from pathlib import Path
+
+import duckdb
+
+from turnmeter.events.base import Event
+from turnmeter.segments import segment_directory
+from turnmeter.store import parts, schema
+from turnmeter.store.engine import Engine
+from turnmeter.store.lines import Segment, segments
+from turnmeter.store.locks import locked
+from turnmeter.store.staging import stage
+
+_BATCH_BYTES = 128 * 2**20
+_FULL_PART_BYTES = 32 * 2**20
+_PARTS_TO_MERGE = 6
+
+
+def compaction_lock(root: Path, *, wait: bool = False) -> AbstractContextManager[bool]:
+    return locked(segment_directory(root), wait=wait)
+
+
+def compact_if_possible(engine: Engine, root: Path) -> None:
+    """On a read-only or full disk, or beside another compactor, reading goes on without."""
+    if os.access(segment_directory(root), os.W_OK):
+        with suppress(OSError, duckdb.IOException), compaction_lock(root) as held:
+            if held:
+                compact(engine, root)
+
+
+def compact(engine: Engine, root: Path) -> None:
+    """Needs the compaction lock."""
+    for batch in _batches([segment for segment in segments(root) if segment.closed]):
+        add(engine, root, chain.from_iterable(segment.events() for segment in batch))
+        for segment in batch:
+            _retire(root, segment)
+    for tag in schema.TYPES:
+        _merge(engine, root, tag)
+    if superseded := [part for tag in schema.TYPES for part in parts.superseded(root, tag)]:
+        with locked(root) as unread:
+            for part in superseded if unread else ():
+                part.path.unlink()
+
+
+def add(engine: Engine, root: Path, events: Iterable[Event]) -> int:
+    """Store the events that are new, and count them. Needs the compaction lock."""
+    added = 0
+    for staged in stage(events, engine.scratch):
+        stored = parts.live(root, staged.tag)
+        number = stored[-1].last + 1 if stored else 1
+        select = f"{staged.select_new(stored)} ORDER BY started_at"
+        added += parts.publish(engine, select, parts.directory(root, staged.tag), number, number)
+    return added
+
+
+def _batches(closed: list[Segment]) -> Iterator[list[Segment]]:
+    batch: list[Segment] = []
+    size = 0
+    for segment in closed:
+        batch.append(segment)
+        size += segment.path.stat().st_size
+        if size >= _BATCH_BYTES or segment is closed[-1]:
+            yield batch
+            batch, size = [], 0
+
+
+def _retire(root: Path, segment: Segment) -> None:
+    if segment.has_unreadable_lines:  # perhaps a later release's, which can import them
+        (root / "unreadable").mkdir(mode=0o700, exist_ok=True)
+        segment.path.rename(root / "unreadable" / segment.path.name)
+    else:
+        segment.path.unlink()
+
+
+def _merge(engine: Engine, root: Path, tag: str) -> None:
+    """Merge the newest parts once they outweigh an older one, so that an event is rewritten only a few times."""
+    stored = parts.live(root, tag)
+    sizes = [part.path.stat().st_size for part in stored]
+    for start in range(len(stored) - _PARTS_TO_MERGE + 1):
+        if max(sizes[start:]) < _FULL_PART_BYTES and sizes[start] <= sum(sizes[start + 1 :]):
+            select = f"SELECT * FROM {parts.relation(stored[start:])}"
+            parts.publish(engine, select, parts.directory(root, tag), stored[start].first, stored[-1].last)
+            return

@@ -1,0 +1,74 @@
+"""Segments, read back as events."""
+
+import operator
+from collections.abc import Iterator
+from functools import reduce
+from pathlib import Path
+
+import msgspec
+
+from turnmeter.events import EVENT_TYPES
+from turnmeter.events.base import LINE_PREFIX, Event
+from turnmeter.events.turns import Gap
+from turnmeter.segments import segment_directory
+from turnmeter.store.locks import locked
+
+LONGEST_LINE = 8 * 2**20
+_LATEST_S = 2**37  # in the year 6325
+_decode = msgspec.json.Decoder(reduce(operator.or_, EVENT_TYPES)).decode
+
+
+def decode_line(line: bytes) -> Event | None:
+    """The event, or None if this release cannot read the line."""
+    if not line.startswith(LINE_PREFIX) or len(line) > LONGEST_LINE:
+        return None
+    try:
+        event: Event = _decode(line)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    return event if 0 <= event.started_at < _LATEST_S else None
+
+
+class Segment:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with locked(path, shared=True) as free:
+            self.closed = free
+        self.has_unreadable_lines = False
+
+    def events(self) -> Iterator[Event]:
+        """Every event, with a gap in place of each line that is torn or unreadable."""
+        try:
+            file = self.path.open("rb")
+        except FileNotFoundError:  # compacted since it was listed
+            return
+        with file:
+            previous = None
+            for number, line in enumerate(file):
+                if not line.endswith(b"\n") and not self.closed:
+                    return  # still being written
+                event = decode_line(line)
+                if event is None and line.strip():
+                    # A write that was cut short leaves its stump in front of the next line.
+                    event = decode_line(line[max(line.rfind(LINE_PREFIX), 0) :])
+                    torn = event is not None or not line.endswith(b"\n")
+                    self.has_unreadable_lines |= not torn
+                    yield self._gap(number, "torn_line" if torn else "unreadable_line", event or previous)
+                if event is not None:
+                    yield (previous := event)
+
+    def _gap(self, number: int, reason: str, neighbour: Event | None) -> Gap:
+        """The same on every reading, so that it is counted once."""
+        opened_ns = self.path.stem.partition("-")[0]
+        opened_s = int(opened_ns) / 1e9 if opened_ns.isdecimal() and len(opened_ns) < 20 else 0.0
+        return Gap(
+            event_id=f"{self.path.stem}:{number}",
+            run_id=neighbour.run_id if neighbour else "",
+            started_at=neighbour.started_at if neighbour else opened_s,
+            kind="lost",
+            reason=reason,
+        )
+
+
+def segments(root: Path) -> list[Segment]:
+    return [Segment(path) for path in sorted(segment_directory(root).glob("*.jsonl"))]

@@ -1,0 +1,75 @@
+"""Parquet files, a directory for each event type.
+
+Parts are numbered as they are written, and a merged part is named for the range of numbers that it holds. A part
+within another's range is superseded, so one rename switches every later reader from the old files to the new.
+"""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from turnmeter.store.engine import Engine, file_list
+from turnmeter.store.sql import literal
+
+_NAME = re.compile(r"(\d+)-(\d+)\.parquet")
+_FORMAT = "FORMAT parquet, COMPRESSION zstd, PARQUET_VERSION v2, USE_TMP_FILE false"
+
+
+class Part(NamedTuple):
+    first: int
+    last: int
+    path: Path
+
+
+def directory(root: Path, tag: str) -> Path:
+    return root / "parquet" / tag
+
+
+def live(root: Path, tag: str) -> list[Part]:
+    """The parts to read, oldest first."""
+    return _listing(root, tag)[0]
+
+
+def superseded(root: Path, tag: str) -> list[Part]:
+    return _listing(root, tag)[1]
+
+
+def relation(parts: list[Part]) -> str:
+    return f"read_parquet({file_list([part.path for part in parts])}, union_by_name = true, hive_partitioning = false)"
+
+
+def publish(engine: Engine, select: str, folder: Path, first: int, last: int) -> int:
+    """Write the rows as a part that appears whole or not at all, and count them. Needs the compaction lock."""
+    folder.parent.mkdir(mode=0o700, exist_ok=True)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    draft = folder / "draft"
+    try:
+        [(rows,)] = engine.execute(f"COPY ({select}) TO {literal(str(draft))} ({_FORMAT})")
+        if rows:
+            draft.chmod(0o600)
+            _sync(draft)
+            draft.rename(folder / f"{first:08}-{last:08}.parquet")
+            _sync(folder)  # the sources are deleted next, so this must outlast a power cut
+    finally:
+        draft.unlink(missing_ok=True)
+    return int(rows)
+
+
+def _listing(root: Path, tag: str) -> tuple[list[Part], list[Part]]:
+    folder = directory(root, tag)
+    names = os.listdir(folder) if folder.exists() else []  # not glob, which takes a forbidden folder for an empty one
+    found = [Part(int(name[1]), int(name[2]), folder / name[0]) for name in map(_NAME.fullmatch, names) if name]
+    current: list[Part] = []
+    replaced: list[Part] = []
+    for part in sorted(found, key=lambda part: (part.first, -part.last)):
+        (replaced if current and part.last <= current[-1].last else current).append(part)
+    return current, replaced
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,12 @@
+-- One row for each attempt sent to a model, embeddings included.
+WITH numbered AS (
+    SELECT
+        CASE WHEN turn_id IS NOT NULL AND NOT embedding THEN
+            row_number() OVER (PARTITION BY turn_id, embedding ORDER BY started_s, event_id)
+        END AS n,
+        *,
+        event_id IN (SELECT event_id FROM rejected_calls) AS rejected
+    FROM priced_calls
+    WHERE turn_id IS NULL OR $in_selected_turns
+)
+SELECT * FROM numbered WHERE $selected

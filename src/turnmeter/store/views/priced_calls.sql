@@ -1,0 +1,76 @@
+-- Calls with their tokens and cost, unfiltered. It holds no window, so that conditions reach the files.
+WITH counted AS (
+    SELECT
+        *,
+        usage.input_tokens AS input_tokens,
+        usage.output_tokens AS output_tokens,
+        usage.cache_read_tokens AS cache_read_tokens,
+        usage.cache_write_tokens AS cache_write_tokens,
+        usage.cache_write_1h_tokens AS cache_write_1h_tokens,
+        usage.reasoning_tokens AS reasoning_tokens,
+        usage.input_audio_tokens AS input_audio_tokens,
+        usage.output_audio_tokens AS output_audio_tokens,
+        usage.web_searches AS web_searches,
+        usage.input_tokens IS NOT NULL OR usage.output_tokens IS NOT NULL AS has_usage,
+        CAST(catalog_chars AS DOUBLE) + system_chars + history_chars + tool_result_chars + new_input_chars AS input_chars
+    FROM amended_calls
+    WHERE $in_period
+),
+priced AS (
+    SELECT
+        billed.*,
+        coalesce(reported_cost_usd, several.cost_usd, CASE WHEN has_usage AND several.event_id IS NULL THEN $cost END)
+            AS cost_usd,
+        CASE WHEN reported_cost_usd IS NULL THEN coalesce(several.basis, rates.basis) ELSE 'reported' END AS price_basis,
+        -- A failed attempt with no usage is not spend, unless it failed by being cut off.
+        (has_usage OR outcome <> 'error' OR coalesce(error_type, '') = 'stream_cut')
+            AND (input_tokens IS NULL OR (output_tokens IS NULL AND NOT embedding)) AS usage_missing,
+        CASE
+            WHEN reported_cost_usd IS NOT NULL THEN NULL
+            WHEN several.event_id IS NOT NULL THEN several.unpriced_model
+            WHEN rates.basis IS NULL AND (has_usage OR usage_missing) THEN coalesce(billed.model, '')
+        END AS unpriced_model,
+        -- What is missing, at four characters a token.
+        CASE WHEN usage_missing AND input_tokens IS NULL THEN ceil(input_chars / 4) END AS estimated_input_tokens,
+        CASE WHEN usage_missing AND output_tokens IS NULL THEN ceil(reply_chars / 4) END AS estimated_output_tokens,
+        CASE WHEN usage_missing AND reported_cost_usd IS NULL THEN
+            (coalesce(estimated_input_tokens, 0) * rates.input + coalesce(estimated_output_tokens, 0) * rates.output) / 1e6
+        END AS estimated_cost_usd,
+        -- The provider's count is shared out by size. Media and history that the provider holds have no size here, so
+        -- they get what the text, at four characters a token, leaves over.
+        CASE
+            WHEN media_count > 0 OR server_history THEN least(ceil(input_chars / 4), input_tokens)
+            WHEN input_chars > 0 THEN input_tokens
+        END AS text_tokens
+    FROM counted AS billed $join_rates
+    LEFT JOIN model_usage_costs AS several ON several.event_id = billed.event_id
+),
+-- Rounding running totals makes the parts add up.
+shared AS (
+    SELECT
+        *,
+        CASE WHEN input_tokens IS NOT NULL THEN text_tokens / greatest(input_chars, 1) END AS tokens_per_char,
+        floor(tokens_per_char * catalog_chars + 0.5) AS to_catalog,
+        floor(tokens_per_char * (catalog_chars + system_chars) + 0.5) AS to_system,
+        floor(tokens_per_char * (input_chars - tool_result_chars - new_input_chars) + 0.5) AS to_history,
+        floor(tokens_per_char * (input_chars - new_input_chars) + 0.5) AS to_tool_results,
+        input_tokens - text_tokens AS unsized_tokens
+    FROM priced
+)
+SELECT
+    * EXCLUDE (
+        has_usage, text_tokens, tokens_per_char, to_catalog, to_system, to_history, to_tool_results, unsized_tokens
+    ),
+    unpriced_model IS NOT NULL OR (usage_missing AND reported_cost_usd IS NULL) AS cost_missing,
+    coalesce(cause IN ('reask', 'transport_retry', 'resend', 'fallback'), false) AS is_repeat,
+    CASE WHEN cause IN ('transport_retry', 'resend', 'fallback') THEN wait_ms END AS backoff_ms,
+    CASE WHEN outcome = 'error' THEN
+        coalesce(nullif(concat_ws(' ', CASE WHEN status >= 300 THEN status END, error_type), ''), 'error')
+    END AS failure,
+    to_catalog AS catalog_tokens,
+    to_system - to_catalog AS system_tokens,
+    to_history - to_system + CASE WHEN media_count > 0 THEN 0 ELSE unsized_tokens END AS history_tokens,
+    to_tool_results - to_history AS tool_result_tokens,
+    text_tokens - to_tool_results AS new_input_tokens,
+    CASE WHEN media_count > 0 THEN unsized_tokens ELSE 0 * unsized_tokens END AS media_tokens
+FROM shared
