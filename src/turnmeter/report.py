@@ -1,6 +1,6 @@
 """What analyses return and renderers print: findings first, then tables."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -19,7 +19,10 @@ class Column(Struct, frozen=True):
 
 
 class Table(Struct):
-    """Rows may hold more keys than there are columns: JSON has them all. None is unknown, never zero."""
+    """Rows may hold more keys than there are columns: JSON has them all. None is unknown, never zero.
+
+    A table with no columns is for JSON alone.
+    """
 
     name: str
     title: str
@@ -28,6 +31,7 @@ class Table(Struct):
     note: str | None = None  # how the figures are known, if they are not plainly measured
     aside: str | None = None  # the row key that holds remarks to print under the row
     inline: bool = False  # a few short rows, to be set as one line of text
+    preview: int | None = None  # how many rows a person is shown; JSON has them all
 
 
 class Finding(Struct, kw_only=True):
@@ -58,6 +62,11 @@ def figure(value: Any, unit: Unit = "count", *, at_least: bool = False) -> str:
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
     return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(names: Sequence[str], most: int = 5) -> str:
+    shown = [*names[:most], f"{len(names) - most:,} more"] if len(names) > most else list(names)
+    return " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
 
 
 def _text(value: Any) -> str:

@@ -1,7 +1,7 @@
 """A report as text that fits 80 columns and needs no colour."""
 
 from collections.abc import Iterator
-from itertools import zip_longest
+from itertools import chain, groupby, zip_longest
 from typing import IO
 
 from rich.cells import cell_len
@@ -21,7 +21,10 @@ def write(report: Report, file: IO[str]) -> None:
     page = _Page(console, max(WIDTH, min(console.width, 120)) if console.is_terminal else WIDTH)
     blocks = [list(page.heading(report))]
     findings = [list(page.finding(rank, finding)) for rank, finding in enumerate(report.findings, 1)]
-    tables = [list(page.table(table)) for table in report.tables]
+    tables: list[list[Text]] = []
+    for inline, alike in groupby((table for table in report.tables if table.columns), lambda table: table.inline):
+        apart = [list(page.table(table)) for table in alike]
+        tables += [list(chain(*apart))] if inline else apart
     blocks += tables + findings if report.findings_last else findings + tables
     blocks.append([line for note in report.notes for line in page.paragraph(note)])
     console.print(Text("\n\n").join(Text("\n").join(block) for block in blocks if block))
@@ -65,7 +68,7 @@ class _Page:
             yield from self.paragraph(f"turnmeter show {finding.turn_ids[0]}", " " * len(lead) + "See: ", "dim")
 
     def table(self, table: Table) -> Iterator[Text]:
-        cells = [[_cell(row, column) for column in table.columns] for row in table.rows]
+        cells = [[_cell(row, column) for column in table.columns] for row in table.rows[: table.preview]]
         if table.inline:
             items = "   ".join(" ".join(row).replace(" ", _NO_BREAK) for row in cells)
             for line in self._wrap(items, f"{_printable(table.title)}:  ", ""):
@@ -77,7 +80,9 @@ class _Page:
                 yield Text("(none)")
             else:
                 yield from self._grid(table, cells, widths) if widths else self._records(table, cells)
-        yield from self.paragraph(table.note or "", style="dim")
+        if hidden := len(table.rows) - len(cells):
+            yield from self.paragraph(f"and {hidden:,} more; --json prints all", style="dim")
+        yield from self.paragraph(table.note or "", style="" if table.inline else "dim")
 
     def paragraph(self, text: str, lead: str = "", style: str = "") -> Iterator[Text]:
         for part in text.split("\n") if text else ():
@@ -110,7 +115,7 @@ class _Page:
 
     def _grid(self, table: Table, cells: list[list[str]], widths: list[int]) -> Iterator[Text]:
         yield from self._row([_printable(column.label) for column in table.columns], table.columns, widths, "dim")
-        for row, texts in zip(table.rows, cells, strict=True):
+        for row, texts in zip(table.rows, cells, strict=False):
             yield from self._row(texts, table.columns, widths, "")
             for remark in row.get(table.aside, ()) if table.aside else ():
                 yield from self.paragraph(remark, " " * (min(widths[0], 4) + 2 * _GAP), "dim")
@@ -127,7 +132,7 @@ class _Page:
         """One figure a line, for a table that is too wide to be a grid."""
         labels = [_printable(column.label)[: self._width // 2] for column in table.columns]
         widest = max(map(len, labels))
-        for number, (row, texts) in enumerate(zip(table.rows, cells, strict=True)):
+        for number, (row, texts) in enumerate(zip(table.rows, cells, strict=False)):
             if number:
                 yield Text()
             for label, text in zip(labels, texts, strict=True):

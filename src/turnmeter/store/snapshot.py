@@ -32,7 +32,8 @@ _READ_FROM = re.compile(r"\b(?:FROM|JOIN)\s+(\w+)")
 class Store:
     """Runs SQL over the views. Each is defined when a query first names it, so a query pays only for what it reads."""
 
-    def __init__(self, engine: Engine, sources: dict[str, list[str]], schema_name: str = "main") -> None:
+    def __init__(self, root: Path, engine: Engine, sources: dict[str, list[str]], schema_name: str = "main") -> None:
+        self.root = root
         self._engine = engine
         self._sources = sources
         self._schema_name = schema_name
@@ -51,14 +52,14 @@ class Store:
         with explained(), connect() as engine:
             compact_if_possible(engine, root)
             with locked(root, shared=True, wait=True):
-                yield cls(engine, _sources(engine, root)).where(filter or Filter(), grouping)
+                yield cls(root, engine, _sources(engine, root)).where(filter or Filter(), grouping)
 
     def where(self, filter: Filter, grouping: Grouping | None = None) -> "Store":
         """The same moment under another filter, in place of this one's."""
         if filter.run == LATEST_RUN:
             filter = replace(filter, run=self._latest_run())
         [(count,)] = self._engine.execute("SELECT count(*) FROM duckdb_schemas()")
-        store = Store(self._engine, self._sources, f"reading_{count}")
+        store = Store(self.root, self._engine, self._sources, f"reading_{count}")
         self._engine.execute(f"CREATE SCHEMA {store._schema_name}")
         store.filter, store.grouping = filter, grouping or self.grouping
         return store
@@ -78,6 +79,12 @@ class Store:
     def has(self, tag: str) -> bool:
         """Whether any event of this type is stored, whatever the filter. It costs nothing to ask."""
         return bool(self._sources[tag])
+
+    def is_empty(self) -> bool:
+        """Whether no event passes the filter. A gap or a catalog has no agent, model or label to be filtered by."""
+        narrowed = self.filter.agent or self.filter.model or self.filter.labels or self.filter.turn
+        tags = [tag for tag in schema.TYPES if self.has(tag) and (not narrowed or "turn_id" in schema.columns(tag))]
+        return not any(self.query(f"SELECT 1 AS found FROM {tag}_events LIMIT 1") for tag in tags)
 
     def _latest_run(self) -> str:
         newest = " UNION ALL ".join(f"SELECT run_id, started_s FROM {name}" for name in _STORED)

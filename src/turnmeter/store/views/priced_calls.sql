@@ -67,6 +67,8 @@ SELECT
     CASE WHEN outcome = 'error' THEN
         coalesce(nullif(concat_ws(' ', CASE WHEN status >= 300 THEN status END, error_type), ''), 'error')
     END AS failure,
+    coalesce(stop_reason IN ('length', 'max_tokens', 'max_output_tokens', 'MAX_TOKENS', 'model_length'), false) AS capped,
+    CASE WHEN capped THEN max_output_tokens END AS output_cap,
     to_catalog AS catalog_tokens,
     to_system - to_catalog AS system_tokens,
     to_history - to_system + CASE WHEN media_count > 0 THEN 0 ELSE unsized_tokens END AS history_tokens,

@@ -1,9 +1,9 @@
 -- Calls whose answer was followed by a re-ask, and the layer that asked again.
-SELECT event_id, turn_id, next_layer AS rejected_by
+SELECT event_id, started_s, next_layer AS rejected_by
 FROM (
     SELECT
         event_id,
-        turn_id,
+        started_s,
         lead(cause) OVER conversation AS next_cause,
         lead(layer) OVER conversation AS next_layer
     FROM stored_call

@@ -1,0 +1,34 @@
+"""Turns that a rule has picked out."""
+
+from typing import NamedTuple
+
+from turnmeter.report import Row
+from turnmeter.store import Store
+
+EXAMPLES = 5
+
+
+class Flagged(NamedTuple):
+    turns: int
+    cost_usd: float | None
+    worst: Row
+    turn_ids: list[str]
+
+
+def flagged(store: Store, select: str, worst_by: str) -> Flagged | None:
+    """Sum up the turns that `select` gives. Where a turn and one nested in it are both there, the inner one counts."""
+    rows = store.query(f"""
+        WITH picked AS ({select})
+        SELECT *, count(*) OVER () AS flagged_turns, round(sum(cost_usd) OVER (), 9) AS flagged_usd
+        FROM picked
+        WHERE turn_id NOT IN (SELECT parent_turn_id FROM picked WHERE parent_turn_id IS NOT NULL)
+        ORDER BY {worst_by} DESC NULLS LAST, turn_id
+        LIMIT {EXAMPLES}
+    """)
+    if not rows:
+        return None
+    return Flagged(rows[0]["flagged_turns"], rows[0]["flagged_usd"], rows[0], [row["turn_id"] for row in rows])
+
+
+def example(row: Row) -> list[str]:
+    return [row["example_turn_id"]] if row["example_turn_id"] else []

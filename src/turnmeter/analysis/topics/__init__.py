@@ -1,0 +1,39 @@
+"""Report topics. To add one, write a module with `tables(store)` and give it a line in `TOPICS`."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from turnmeter.analysis.findings import endings, gaps, outliers, repeats
+from turnmeter.analysis.sums import sums
+from turnmeter.analysis.topics import calls, cost, latency, stops
+from turnmeter.report import Finding, Table
+from turnmeter.store import Store
+
+Rule = Callable[[Store], Iterable[Finding]]
+
+
+class Topic(NamedTuple):
+    tables: Callable[[Store], Iterable[Table]]
+    rules: tuple[Rule, ...] = ()
+
+
+TOPICS = {
+    "calls": Topic(
+        calls.tables, (repeats.reasks, repeats.retries, repeats.rejections, outliers.loops, outliers.unusual)
+    ),
+    "cost": Topic(cost.tables, (repeats.reasks, outliers.unusual, gaps.missing_usage)),
+    "latency": Topic(latency.tables, (repeats.retries,)),
+    "stops": Topic(stops.tables, (endings.breaches, endings.failures, endings.truncated, endings.cut_streams)),
+}
+
+
+def findings(store: Store, topics: Iterable[str] = TOPICS) -> list[Finding]:
+    """The largest share of the money or the time first. Gaps in the record bear on every topic."""
+    rules = dict.fromkeys([gaps.gaps, *(rule for name in topics for rule in TOPICS[name].rules)])
+    whole = sums(store)
+
+    def stake(finding: Finding) -> float:
+        pairs = (finding.cost_usd, whole["cost_usd"]), (finding.time_ms, whole["time_ms"])
+        return max(part / all if part and all else 0.0 for part, all in pairs)
+
+    return sorted((finding for rule in rules for finding in rule(store)), key=stake, reverse=True)

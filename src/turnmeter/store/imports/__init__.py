@@ -1,0 +1,65 @@
+"""Events from files that turnmeter did not put in the data directory.
+
+To add a format, write a module with `recognises` and `events`, and give it a line in `FORMATS`.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import BufferedReader
+from itertools import islice
+from pathlib import Path
+from typing import Protocol
+
+from turnmeter.errors import TurnmeterError
+from turnmeter.events.base import Event
+from turnmeter.segments import create_directory, data_directory
+from turnmeter.store import compaction
+from turnmeter.store.engine import connect
+from turnmeter.store.imports import logs
+from turnmeter.store.snapshot import explained
+
+_BATCH_EVENTS = 200_000
+
+
+class Format(Protocol):
+    def recognises(self, head: bytes) -> bool:
+        """Whether a file that starts this way is in the format."""
+
+    def events(self, file: BufferedReader) -> Iterator[Event | None]:
+        """None stands for a damaged record. An event's id must be the same each time that it is imported."""
+
+
+FORMATS: tuple[Format, ...] = (logs,)  # logs takes any file, so it goes last
+
+
+@dataclass
+class Imported:
+    found: int = 0
+    added: int = 0
+    damaged: int = 0
+
+
+def import_file(file: BufferedReader, root: Path | None = None) -> Imported:
+    """Store the file's events, less those that are there already."""
+    root, counts = root or data_directory(), Imported()
+
+    def counted(records: Iterator[Event | None]) -> Iterator[Event]:
+        for event in records:
+            if event is None:
+                counts.damaged += 1
+            else:
+                counts.found += 1
+                yield event
+
+    with explained(), connect() as engine:
+        head = file.peek()
+        events = counted(next(format for format in FORMATS if format.recognises(head)).events(file))
+        # Read before locking: a pipe may be slow, and must not hold up other compactors.
+        while batch := list(islice(events, _BATCH_EVENTS)):
+            create_directory(root)
+            with compaction.compaction_lock(root, wait=True) as held:
+                if not held:
+                    raise TurnmeterError(f"Cannot lock {root}. Import into a directory on a local disk.")
+                compaction.compact(engine, root)
+                counts.added += compaction.add(engine, root, batch)
+    return counts
