@@ -56,7 +56,7 @@ def turn_events(rng: random.Random, at: float, outer: tuple[str, ...] = ()) -> I
         for attempt in range(rng.choice((1, 1, 1, 2, 5)) if rng.random() < 0.02 else 0):
             failure = {"status": 429, "outcome": "error", "error_type": "rate_limit", "duration_ms": 80.0}
             yield Call(started_at=round(at, 6), **where, **request, **sizes, **why, **failure)
-            wait_ms = round(rng.uniform(400, 1000), 3)
+            wait_ms = round(rng.uniform(400, 1000), 1)
             cause, layer = ("resend", "tenacity") if attempt == 2 else ("transport_retry", "openai")
             why = {"cause": cause, "layer": layer, "provoked_by": "429", "wait_ms": wait_ms}
             at += 0.08 + wait_ms / 1000
@@ -65,9 +65,9 @@ def turn_events(rng: random.Random, at: float, outer: tuple[str, ...] = ()) -> I
         tokens = int(
             (request["catalog_chars"] + request["system_chars"] + history + results + new) / rng.uniform(3.7, 4.2)
         )
-        reply, duration_ms = rng.randrange(40, 1600), round(rng.lognormvariate(7, 0.5), 3)
-        first = {"first_byte_ms": round(duration_ms * rng.uniform(0.1, 0.2), 3)}
-        first["first_token_ms"] = round(duration_ms * rng.uniform(0.2, 0.4), 3)
+        reply, duration_ms = rng.randrange(40, 1600), round(rng.lognormvariate(7, 0.5), 1)
+        first = {"first_byte_ms": round(duration_ms * rng.uniform(0.1, 0.2), 1)}
+        first["first_token_ms"] = round(duration_ms * rng.uniform(0.2, 0.4), 1)
         yield Call(
             started_at=round(at, 6),
             status=200,
@@ -83,9 +83,9 @@ def turn_events(rng: random.Random, at: float, outer: tuple[str, ...] = ()) -> I
         )
         at += duration_ms / 1000
         history, new, cached, answers = history + new + reply, 0, tokens // 128 * 128, ()
-        why = {"cause": "reask", "layer": "instructor", "wait_ms": round(rng.uniform(1, 5), 3)}
+        why = {"cause": "reask", "layer": "instructor", "wait_ms": round(rng.uniform(1, 5), 1)}
         if tool:
-            chars, tool_ms = rng.randrange(50, 5000), round(rng.lognormvariate(4, 1), 3)
+            chars, tool_ms = rng.randrange(50, 5000), round(rng.lognormvariate(4, 1), 1)
             if not inferred:
                 yield ToolRun(started_at=round(at, 6), tool=tool, duration_ms=tool_ms, result_chars=chars, **where)
             at += tool_ms / 1000
@@ -94,9 +94,9 @@ def turn_events(rng: random.Random, at: float, outer: tuple[str, ...] = ()) -> I
                     yield event
                 at += event.duration_ms / 1000
             answers, results = (ToolResult(tool=tool, chars=chars, repeats=step if looping else 0),), results + chars
-            why = {"cause": "tool_result", "wait_ms": round(tool_ms + rng.uniform(1, 5), 3)}
+            why = {"cause": "tool_result", "wait_ms": round(tool_ms + rng.uniform(1, 5), 1)}
     if not inferred:
-        yield Turn(started_at=round(started_at, 6), duration_ms=round((at - started_at) * 1000 + 2, 3), **where)
+        yield Turn(started_at=round(started_at, 6), duration_ms=round((at - started_at) * 1000 + 2, 1), **where)
 
 
 def generate(root: Path, calls: int, seed: int = 1) -> None:
@@ -143,7 +143,8 @@ def group_by(files: list[str]) -> float:
         start = time.perf_counter()
         duckdb.execute(f"""
             SELECT max(calls), max(tokens), max(ms) FROM (
-                SELECT count(*) AS calls, sum(usage.input_tokens + usage.output_tokens) AS tokens, sum(duration_ms) AS ms
+                SELECT count(*) AS calls, sum(usage.input_tokens + usage.output_tokens) AS tokens,
+                    sum(duration_ms) AS ms
                 FROM read_parquet({files}) GROUP BY turn_id
             )
         """).fetchall()

@@ -40,4 +40,6 @@ def _walk(record: type[Struct]) -> Iterator[Recorded]:
 
 
 def _owner(record: type[Struct], name: str) -> type[Struct]:
-    return next(base for base in reversed(record.__mro__) if name in getattr(base, "__struct_fields__", ()))
+    return next(
+        base for base in reversed(record.__mro__) if issubclass(base, Struct) and name in base.__struct_fields__
+    )

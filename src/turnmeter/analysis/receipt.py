@@ -37,7 +37,9 @@ def receipt(store: Store, prefix: str | None = None) -> Report:
         {"id": turn_id},
     )
     [origin] = store.query(
-        "SELECT run_id, labels FROM turn_mentions ORDER BY turn_id = $id DESC, started_s LIMIT 1", {"id": turn_id}
+        "SELECT run_id, CASE WHEN turn_id = $id THEN labels END AS labels FROM turn_mentions"
+        " ORDER BY turn_id = $id DESC, ended DESC, started_s LIMIT 1",
+        {"id": turn_id},
     )
     turn |= origin
     calls = _calls(store)

@@ -62,8 +62,6 @@ def _about(call: Row) -> Iterator[str]:
         facts.append(counted(call["web_searches"], "web search", "web searches"))
     if call["media_count"]:
         facts.append(f"{counted(call['media_count'], 'media item')} in")
-    if call["agent_message_chars"]:
-        facts.append(f"{call['agent_message_chars']:,} characters from other agents")
     if call["context_tokens"] not in (None, call["input_tokens"]):
         facts.append(f"several passes over a context of {call['context_tokens']:,}")
     if call["service_tier"] not in (None, "default", "standard", "auto", "on_demand"):
@@ -79,7 +77,8 @@ def _about(call: Row) -> Iterator[str]:
         yield f"billed to {part['model'] or call['model']}: {tokens}"
     if compaction := call["compaction"]:
         if compaction["input_tokens"] is not None:
-            yield f"the provider summarised {compaction['input_tokens']:,} tokens as {figure(compaction['output_tokens'])}"
+            read, wrote = compaction["input_tokens"], figure(compaction["output_tokens"])
+            yield f"the provider summarised {read:,} tokens as {wrote}"
         if compaction["cleared_tokens"]:
             yield f"the provider cleared {compaction['cleared_tokens']:,} tokens"
 

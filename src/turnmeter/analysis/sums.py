@@ -8,6 +8,7 @@ INPUT_PARTS = {
     "system_tokens": "system",
     "history_tokens": "history",
     "tool_result_tokens": "tool results",
+    "agent_message_tokens": "other agents",
     "new_input_tokens": "new input",
     "media_tokens": "media",
 }

@@ -68,7 +68,8 @@ def select(tag: str, sources: list[str]) -> str:
 def _expressions(tag: str) -> Iterator[str]:
     for name, _, _, default in fields(TYPES[tag]):
         if name == "started_at":
-            yield "make_timestamp(CAST(stored.started_at * 1e6 AS BIGINT)) AS started_at, stored.started_at AS started_s"
+            yield "make_timestamp(CAST(stored.started_at * 1e6 AS BIGINT)) AS started_at"
+            yield "stored.started_at AS started_s"
         elif default == ():
             yield f'coalesce("{name}", []) AS "{name}"'
         elif isinstance(default, str | int | float):

@@ -26,7 +26,7 @@ from turnmeter.store.views import VIEWS
 _STORED = {f"stored_{tag}": tag for tag in schema.TYPES}
 _FILTERED = {f"{tag}_events": tag for tag in schema.TYPES}
 _RELATIONS = {*VIEWS, *_STORED, *_FILTERED, "rates"}
-_READ_FROM = re.compile(r"\b(?:FROM|JOIN)\s+(\w+)")
+_READ_FROM = re.compile(r"'[^']*'|\b(?:FROM|JOIN)\s+(\w+)", re.IGNORECASE)  # strings are passed over
 
 
 class Store:

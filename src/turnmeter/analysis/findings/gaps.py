@@ -10,6 +10,7 @@ from turnmeter.store import Store
 _FIXES = {
     "torn_line": "A writer was killed, or its disk filled, in the middle of a line. The rest of its events are whole.",
     "unreadable_line": "The files are kept in unreadable/ in the data directory. Upgrade turnmeter and import them.",
+    "read_only": "Point TURNMETER_DIR at a directory that the program may write to.",
     "disk_full": "Free some space, or point TURNMETER_DIR at a larger disk.",
 }
 

@@ -72,8 +72,8 @@ def unusual(store: Store) -> Iterator[Finding]:
         yield Finding(
             rule="runaway_context",
             title=f"The context ran away in {counted(found.turns, 'turn')}",
-            evidence=f"The largest used {worst['tokens']:,} tokens in {counted(worst['calls'], 'call')}, where the median"
-            f" of {worst['alike']:,} such turns is {figure(worst['usual_tokens'])}. Its context reached"
+            evidence=f"The largest used {worst['tokens']:,} tokens in {counted(worst['calls'], 'call')}, where the"
+            f" median of {worst['alike']:,} such turns is {figure(worst['usual_tokens'])}. Its context reached"
             f" {worst['peak_context_tokens']:,}. That is not a loop, and a cap on calls will not catch it.",
             fix="Trim the largest part of the input, which the receipt names, and cap the turn with max_tokens.",
             cost_usd=found.cost_usd,

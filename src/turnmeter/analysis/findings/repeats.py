@@ -34,7 +34,8 @@ def reasks(store: Store) -> Iterator[Finding]:
         yield Finding(
             rule="reask",
             title=f"Answers failed validation, and {layers.name(row['layer'])} asked again",
-            evidence=f"{counted(row['calls'], 're-ask')} (inferred), {figure(row['share'], 'share')} of all calls.{paid}",
+            evidence=f"{counted(row['calls'], 're-ask')} (inferred), {figure(row['share'], 'share')} of all calls."
+            + paid,
             fix="Use the provider's strict structured output, or put the failing rule in the schema or the prompt."
             f" The cap is {layers.setting(row['layer'])}.",
             cost_usd=row["cost_usd"],
@@ -97,7 +98,8 @@ def _notable(store: Store, rows: list[Row]) -> list[Row]:
 
 
 def _retried(row: Row, failures: list[Row]) -> Finding:
-    after = listed([f"{failure['provoked_by']} ({failure['calls']:,})" for failure in failures]) or "a failure"
+    counts = [f" ({failure['calls']:,} times)" if failure["calls"] > 1 and failures[1:] else "" for failure in failures]
+    after = listed([failure["provoked_by"] + count for failure, count in zip(failures, counts, strict=True)])
     commonest = failures[0]["provoked_by"] if failures else ""
     if commonest == "429":
         cure = "Send fewer requests at once, or raise the rate limit."
@@ -110,7 +112,7 @@ def _retried(row: Row, failures: list[Row]) -> Finding:
     return Finding(
         rule="fallback" if row["cause"] == "fallback" else "retry",
         title=f"{name.replace('the ', 'The ', 1)} {verb}",
-        evidence=f"{counted(row['calls'], 'repeat')} after {after}, {figure(row['share'], 'share')} of all calls,"
+        evidence=f"{counted(row['calls'], 'repeat')} after {after or 'a failure'}, {figure(row['share'], 'share')} of all calls,"
         f" with {figure(row['backoff_ms'], 'ms')} of backoff.",
         fix=f"{cure} The cap is {layers.setting(row['layer'], row['cause'])}.",
         time_ms=row["time_ms"],

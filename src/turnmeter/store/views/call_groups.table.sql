@@ -18,6 +18,7 @@ SELECT
     sum(system_tokens) AS system_tokens,
     sum(history_tokens) AS history_tokens,
     sum(tool_result_tokens) AS tool_result_tokens,
+    sum(agent_message_tokens) AS agent_message_tokens,
     sum(new_input_tokens) AS new_input_tokens,
     sum(media_tokens) AS media_tokens,
     min(started_s) AS earliest_s,

@@ -12,15 +12,17 @@ WITH counted AS (
         usage.output_audio_tokens AS output_audio_tokens,
         usage.web_searches AS web_searches,
         usage.input_tokens IS NOT NULL OR usage.output_tokens IS NOT NULL AS has_usage,
-        CAST(catalog_chars AS DOUBLE) + system_chars + history_chars + tool_result_chars + new_input_chars AS input_chars
+        CAST(catalog_chars AS DOUBLE) + system_chars + history_chars + tool_result_chars + agent_message_chars
+            + new_input_chars AS input_chars
     FROM amended_calls
     WHERE $in_period
 ),
 priced AS (
     SELECT
         billed.*,
-        coalesce(reported_cost_usd, several.cost_usd, CASE WHEN has_usage AND several.event_id IS NULL THEN $cost END)
-            AS cost_usd,
+        -- Outside any CASE, the cost's repeated terms are computed once.
+        $cost * CASE WHEN has_usage AND several.event_id IS NULL THEN 1 END AS rated_usd,
+        coalesce(reported_cost_usd, several.cost_usd) AS settled_usd,
         CASE WHEN reported_cost_usd IS NULL THEN coalesce(several.basis, rates.basis) ELSE 'reported' END AS price_basis,
         -- A failed attempt with no usage is not spend, unless it failed by being cut off.
         (has_usage OR outcome <> 'error' OR coalesce(error_type, '') = 'stream_cut')
@@ -50,17 +52,20 @@ shared AS (
     SELECT
         *,
         CASE WHEN input_tokens IS NOT NULL THEN text_tokens / greatest(input_chars, 1) END AS tokens_per_char,
-        floor(tokens_per_char * catalog_chars + 0.5) AS to_catalog,
-        floor(tokens_per_char * (catalog_chars + system_chars) + 0.5) AS to_system,
-        floor(tokens_per_char * (input_chars - tool_result_chars - new_input_chars) + 0.5) AS to_history,
-        floor(tokens_per_char * (input_chars - new_input_chars) + 0.5) AS to_tool_results,
+        tokens_per_char * catalog_chars + 0.5 AS to_catalog,
+        to_catalog + tokens_per_char * system_chars AS to_system,
+        to_system + tokens_per_char * history_chars AS to_history,
+        to_history + tokens_per_char * tool_result_chars AS to_tool_results,
+        to_tool_results + tokens_per_char * agent_message_chars AS to_agent_messages,
         input_tokens - text_tokens AS unsized_tokens
     FROM priced
 )
 SELECT
     * EXCLUDE (
-        has_usage, text_tokens, tokens_per_char, to_catalog, to_system, to_history, to_tool_results, unsized_tokens
+        has_usage, text_tokens, tokens_per_char, to_catalog, to_system, to_history, to_tool_results, to_agent_messages,
+        unsized_tokens, rated_usd, settled_usd
     ),
+    coalesce(settled_usd, rated_usd) AS cost_usd,
     unpriced_model IS NOT NULL OR (usage_missing AND reported_cost_usd IS NULL) AS cost_missing,
     coalesce(cause IN ('reask', 'transport_retry', 'resend', 'fallback'), false) AS is_repeat,
     CASE WHEN cause IN ('transport_retry', 'resend', 'fallback') THEN wait_ms END AS backoff_ms,
@@ -69,10 +74,12 @@ SELECT
     END AS failure,
     coalesce(stop_reason IN ('length', 'max_tokens', 'max_output_tokens', 'MAX_TOKENS', 'model_length'), false) AS capped,
     CASE WHEN capped THEN max_output_tokens END AS output_cap,
-    to_catalog AS catalog_tokens,
-    to_system - to_catalog AS system_tokens,
-    to_history - to_system + CASE WHEN media_count > 0 THEN 0 ELSE unsized_tokens END AS history_tokens,
-    to_tool_results - to_history AS tool_result_tokens,
-    text_tokens - to_tool_results AS new_input_tokens,
-    CASE WHEN media_count > 0 THEN unsized_tokens ELSE 0 * unsized_tokens END AS media_tokens
+    TRY_CAST(floor(to_catalog) AS BIGINT) AS catalog_tokens,
+    TRY_CAST(floor(to_system) - floor(to_catalog) AS BIGINT) AS system_tokens,
+    TRY_CAST(floor(to_history) - floor(to_system) + CASE WHEN media_count > 0 THEN 0 ELSE unsized_tokens END AS BIGINT)
+        AS history_tokens,
+    TRY_CAST(floor(to_tool_results) - floor(to_history) AS BIGINT) AS tool_result_tokens,
+    TRY_CAST(floor(to_agent_messages) - floor(to_tool_results) AS BIGINT) AS agent_message_tokens,
+    TRY_CAST(text_tokens - floor(to_agent_messages) AS BIGINT) AS new_input_tokens,
+    TRY_CAST(unsized_tokens * sign(media_count) AS BIGINT) AS media_tokens
 FROM shared

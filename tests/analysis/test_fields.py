@@ -1,0 +1,128 @@
+"""A field is recorded only if a report uses it: changing its value must change what some report prints."""
+
+import json
+from pathlib import Path
+
+import pytest
+from msgspec import NODEFAULT, Struct
+from msgspec.structs import replace
+from support import turnmeter
+from support.events import PRICES, call, event, failed, text, turn, write
+
+from turnmeter import analysis
+from turnmeter.analysis.fields import recorded_fields
+from turnmeter.events.calls import Amendment, Catalog, Compaction, DeclaredTool, ToolResult, Usage
+from turnmeter.events.turns import Breach, Gap, Rejection, ToolRun
+from turnmeter.store import Store
+
+AWAITING_THEIR_TOPIC = {
+    "cache": {"Call.cache_break", "Call.rewritten_message", "Call.stable_prefix_chars"},
+    "tools": {
+        "Call.catalog_id",
+        "Call.tool_count",
+        "ToolResult.stock",
+        "Catalog.catalog_id",
+        "Catalog.tools",
+        "DeclaredTool.name",
+        "DeclaredTool.chars",
+        "DeclaredTool.deferred",
+    },
+}
+AWAITING = {name for topic, names in AWAITING_THEIR_TOPIC.items() if topic not in analysis.TOPICS for name in names}
+FIELDS = {f"{record.__name__}.{field.name}": (record, field) for record, field in recorded_fields()}
+
+
+def sample():
+    """Events in which every field is set, and matters."""
+    counts = {name: 900 - 100 * number for number, name in enumerate(Usage.__struct_fields__[2:])}
+    sizes = dict.fromkeys(
+        ("catalog_chars", "system_chars", "history_chars", "tool_result_chars", "new_input_chars"), 400
+    )
+    polled = {"host": "api.openai.com", "model": "gpt-5", "usage": Usage(input_tokens=10**6)}
+    return [
+        failed(0, 429, source="otlp", agent="support", conversation_id="a"),
+        call(1, cause="resend", layer="tenacity", provoked_by="429", wait_ms=900.0, conversation_id="a", **sizes),
+        call(2, usage=Usage(input_tokens=9000, **counts), media_count=1, agent_message_chars=50, context_tokens=70),
+        call(3, cause="reask", conversation_id="a", stop_reason="length", max_output_tokens=99, reported_cost_usd=3.0),
+        call(4, (5000, 1), server_history=True, tool_calls=("search",), service_tier="flex", **sizes),
+        call(5, cause="tool_result", tool_results=(ToolResult(tool="poll", chars=9, stock=True),) * 2, tool_count=1),
+        call(6, cause="tool_result", tool_results=(ToolResult(tool="poll", chars=9, repeats=3),), catalog_id="c"),
+        call(7, None, stream=True, first_byte_ms=50.0, first_token_ms=90.0, reply_chars=800),
+        call(8, usage_by_model=(Usage(model="gpt-4o", input_tokens=7, output_tokens=7),), model="gpt-4o", host="gate"),
+        call(9, compaction=Compaction(input_tokens=50, output_tokens=5, cleared_tokens=9), stable_prefix_chars=9),
+        call(10, embedding=True, cause=None, cache_break="history_rewritten", rewritten_message=2),
+        call(11, None, response_id="r1", turn_id="inner", turn_name="lookup", outer_turn_ids=("t1",)),
+        call(-9, turn_id="t0", turn_name=None, inferred=True),
+        event(Amendment, 12, response_id="r1", service_tier="flex", tool_calls=("fetch",), reply_chars=900),
+        event(Amendment, 12, response_id="r2", stop_reason="completed", **polled),
+        event(Amendment, 12, response_id="r3", error_type="server_error"),
+        event(Catalog, catalog_id="c", tools=(DeclaredTool(name="search", chars=90, deferred=True),)),
+        event(
+            ToolRun, 4.6, turn_id="t1", tool="search", duration_ms=9.0, argument_chars=8, result_chars=7, error_type="E"
+        ),
+        event(Rejection, 2.6, turn_id="t1", error_type="ValidationError", fields=("age",), gave_up=True),
+        event(Breach, 9.6, turn_id="t1", limit="calls", allowed=9, spent=10, stopped=True),
+        event(Gap, kind="lost", reason="disk_full", count=3),
+        turn(11, turn_id="inner", turn_name="lookup", outer_turn_ids=("t1",), error_type="KeyError"),
+        turn(duration_ms=13_000.0, error_type="BudgetExceeded", labels={"tenant": "a"}),
+    ]
+
+
+def changed(value, record, field):
+    """The value, with the field at its default (or else at another value) wherever it occurs."""
+    if isinstance(value, tuple):
+        return tuple(changed(item, record, field) for item in value)
+    if not isinstance(value, Struct):
+        return value
+    parts = {name: changed(getattr(value, name), record, field) for name in value.__struct_fields__}
+    if isinstance(value, record):
+        old = parts[field.name]
+        if options := [option for option in getattr(field.kind, "values", ()) if field.default is NODEFAULT]:
+            parts[field.name] = next(option for option in options if option != old)
+        elif field.name == "event_id":
+            parts[field.name] = "the same"
+        else:
+            other = (not old) if isinstance(old, bool) or field.default is not NODEFAULT else old + old
+            parts[field.name] = other if field.default is NODEFAULT else field.default
+    return replace(value, **parts)
+
+
+def printed(events, folder, monkeypatch):
+    monkeypatch.setenv("TURNMETER_DIR", str(folder / "data"))
+    (folder / "turnmeter.toml").write_text(PRICES)
+    monkeypatch.setenv("TURNMETER_SETTINGS", str(folder / "turnmeter.toml"))
+    write(*events)
+    with Store.open() as store:
+        yield text(analysis.report(store))
+        yield text(analysis.receipt(store))
+
+
+@pytest.fixture(scope="module")
+def usual(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        return list(printed(sample(), tmp_path_factory.mktemp("usual"), monkeypatch))
+
+
+def differs(events, usual, monkeypatch):
+    return any(new != old for new, old in zip(printed(events, Path.cwd(), monkeypatch), usual, strict=True))
+
+
+@pytest.mark.parametrize("name", sorted(FIELDS.keys() - AWAITING))
+def test_each_field_is_used_by_a_report(name, usual, monkeypatch):
+    events = changed(tuple(sample()), *FIELDS[name])
+    assert differs(events, usual, monkeypatch), f"no report uses {name}, or the sample does not set it"
+
+
+def test_fields_that_await_their_topic_change_nothing(usual, monkeypatch):
+    """This also shows that the test above can fail."""
+    events = tuple(sample())
+    for name in AWAITING:
+        events = changed(events, *FIELDS[name])
+    assert not differs(events, usual, monkeypatch)
+
+
+def test_the_command_gives_each_field_a_question():
+    tables = json.loads(turnmeter("fields", "--json").stdout)["tables"]
+    questions = {f"{name}.{row['field']}": row["question"] for name, table in tables.items() for row in table["rows"]}
+    assert questions.keys() == FIELDS.keys() > {"Call.cause", "Usage.input_tokens", "TurnEvent.agent"}
+    assert all("?" in question for question in questions.values())
