@@ -2,6 +2,9 @@ import os
 
 import pytest
 from hypothesis import settings
+from support.provider import Provider, events
+
+import turnmeter
 
 # Tests reach no outside host.
 os.environ.update(
@@ -25,3 +28,42 @@ def data_dir(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TURNMETER_DIR", str(tmp_path / ".turnmeter"))
     return tmp_path / ".turnmeter"
+
+
+@pytest.fixture
+def provider():
+    with Provider() as running:
+        yield running
+
+
+class Recorded:
+    def __init__(self, directory):
+        self.directory = directory
+        self.expects_losses = False
+
+    def __call__(self, kind="call"):
+        return events(self.directory, kind)
+
+    def column(self, field, kind="call"):
+        return [event.get(field) for event in self(kind)]
+
+    def turns(self):
+        """The causes of each turn's calls."""
+        grouped = {}
+        for call in self():
+            grouped.setdefault(call.get("turn_id"), []).append(call.get("cause"))
+        return list(grouped.values())
+
+
+@pytest.fixture
+def recorded(data_dir, caplog):
+    """Records in this process. An error that the recorder swallowed fails the test."""
+    turnmeter.install()
+    yield (result := Recorded(data_dir))
+    turnmeter.uninstall()
+    assert result.expects_losses or not [gap for gap in result("gap") if gap["kind"] == "lost"], caplog.get_records(
+        "call"
+    )
+    assert result.expects_losses or not [
+        each for each in caplog.get_records("call") if "be hooked" in each.getMessage()
+    ]

@@ -12,8 +12,15 @@ from pathlib import Path
 from msgspec.json import Encoder
 
 from turnmeter.events.base import LINE_PREFIX, Event
+from turnmeter.events.turns import Gap
+
+RUN_ID_VARIABLE = "TURNMETER_RUN_ID"
 
 _encode = Encoder().encode
+
+
+def new_run_id() -> str:
+    return time.strftime("%Y%m%d-%H%M%S-", time.gmtime()) + os.urandom(3).hex()
 
 
 def data_directory() -> Path:
@@ -46,6 +53,14 @@ def open_segment(root: Path) -> int:
         os.close(descriptor)
         raise
     return descriptor
+
+
+def note_empty_run(run_id: str) -> None:
+    """So that `check` judges this run, and fails on it, in place of the one before."""
+    gap = Gap(event_id=run_id, run_id=run_id, started_at=time.time(), kind="not_observed", reason="empty_run")
+    if segment_directory(root := data_directory()).is_dir():
+        with open(open_segment(root), "wb") as segment:
+            segment.write(encode_line(gap))
 
 
 def encode_line(event: Event) -> bytes:

@@ -1,0 +1,1 @@
+"""What programs call. Each name is exported by the package."""

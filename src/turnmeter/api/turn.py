@@ -1,0 +1,157 @@
+"""`turnmeter.turn`."""
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import wraps
+from types import TracebackType
+from typing import Any, Literal, TypeVar, cast
+
+from turnmeter import hooks
+from turnmeter.budgets import Budget
+from turnmeter.hooks.patches import enclose
+from turnmeter.recorder.scopes import Region, Scope, current_scope, leave, scope_variable, visiting
+from turnmeter.recorder.turns import Turn
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_MAX_LABELS, _MAX_NAME_CHARS = 32, 200
+
+
+class turn:
+    """Marks one user input and all the work it causes. Use it with `with`, with `async with`, or as a decorator.
+
+    Any other keyword is a label. A `max_` argument sets a budget: a call past it raises `BudgetExceeded`, unless
+    `action` is "alert". `join` continues the turn of another process, given that turn's `id`.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        *,
+        agent: str | None = None,
+        labels: Mapping[str, object] | None = None,
+        max_calls: int | None = None,
+        max_tokens: int | None = None,
+        max_usd: float | None = None,
+        max_seconds: float | None = None,
+        action: Literal["stop", "alert"] = "stop",
+        join: str | None = None,
+        **more_labels: object,
+    ) -> None:
+        if callable(name):
+            raise TypeError("write @turnmeter.turn() with its parentheses")
+        if mistyped := [key for key in more_labels if key.startswith("max_")]:
+            raise TypeError(f"{mistyped[0]} is no budget; use max_calls, max_tokens, max_usd or max_seconds")
+        given = {**(labels or {}), **more_labels}
+        if len(given) > _MAX_LABELS:
+            raise ValueError(f"a turn takes at most {_MAX_LABELS} labels")
+        self._name, self._agent, self._join = (None if text is None else _name(text) for text in (name, agent, join))
+        self._labels = {_name(key): _name(value) for key, value in given.items()}
+        self._budget = None
+        if (max_calls, max_tokens, max_usd, max_seconds) != (None,) * 4:
+            self._budget = Budget(
+                max_calls=max_calls, max_tokens=max_tokens, max_usd=max_usd, max_seconds=max_seconds, action=action
+            )
+        self._regions: list[Region] = []
+
+    @property
+    def id(self) -> str:
+        """The id of the turn that is open, for logs and for `join`."""
+        return self._region_here().scope.turn.id
+
+    def _open(self, default_name: str | None = None) -> Region:
+        if not hooks.ensure_recording() and self._budget:
+            hooks.install()  # a budget must hold even where the user forgot to record
+        outer = current_scope()
+        opened = Turn(
+            "joined" if self._join else "marked", self._name or default_name, outer.turn if outer else None, self._budget
+        )
+        opened.id = self._join or opened.id
+        opened.agent = self._agent or (outer.agent if outer else None)
+        opened.labels = {**(opened.labels or {}), **self._labels} or None
+        hooks.follow_workers()
+        return Region(Scope(opened, opened.agent, outer), closes_turn=True)
+
+    def _region_here(self) -> Region:
+        """One object may be open in several threads or tasks at once."""
+        scope = scope_variable.get()
+        return next((region for region in self._regions if region.scope is scope), None) or self._regions[-1]
+
+    def __enter__(self) -> "turn":
+        self._regions.append(region := self._open())
+        region.__enter__()
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self._regions.remove(region := self._region_here())
+        region.__exit__(kind, error, traceback)
+
+    async def __aenter__(self) -> "turn":
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.__exit__(kind, error, traceback)
+
+    def __call__(self, function: F) -> F:
+        def open_region(*args: Any, **kwargs: Any) -> Region:
+            return self._open(function.__name__)
+
+        if inspect.isgeneratorfunction(function):
+            return cast(F, wraps(function)(_generator_in_turn(function, open_region)))
+        if inspect.isasyncgenfunction(function):
+            return cast(F, wraps(function)(_async_generator_in_turn(function, open_region)))
+        return cast(F, wraps(function)(enclose(function, open_region, None)))
+
+
+def _name(value: object) -> str:
+    return str(value)[:_MAX_NAME_CHARS].encode(errors="replace").decode()
+
+
+@contextmanager
+def _closing(scope: Scope) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        leave(scope, True, None if isinstance(error, GeneratorExit) else error)
+        raise
+    leave(scope, True, None)
+
+
+# A generator is in its turn only while it runs: between its yields, the caller's own calls are not.
+def _generator_in_turn(function: Callable[..., Any], open_region: Callable[[], Region]) -> Callable[..., Any]:
+    def run(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        scope, generator = open_region().scope, function(*args, **kwargs)
+        with _closing(scope):
+            resume, value = generator.send, None
+            while True:
+                try:
+                    with visiting(scope):
+                        item = resume(value)
+                except StopIteration as stop:
+                    return stop.value  # type: ignore[no-any-return]
+                try:
+                    resume, value = generator.send, (yield item)
+                except BaseException as error:
+                    resume, value = generator.throw, error
+
+    return run
+
+
+def _async_generator_in_turn(function: Callable[..., Any], open_region: Callable[[], Region]) -> Callable[..., Any]:
+    async def run(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        scope, generator = open_region().scope, function(*args, **kwargs)
+        with _closing(scope):
+            resume, value = generator.asend, None
+            while True:
+                try:
+                    with visiting(scope):
+                        item = await resume(value)
+                except StopAsyncIteration:
+                    return
+                try:
+                    resume, value = generator.asend, (yield item)
+                except BaseException as error:
+                    resume, value = generator.athrow, error
+
+    return run

@@ -1,0 +1,49 @@
+import sys
+from tempfile import NamedTemporaryFile
+
+import click
+
+from turnmeter import launch, segments
+from turnmeter.budgets import Budget, configured_budgets
+from turnmeter.cli.limits import alert_only_option, budget_options
+from turnmeter.errors import TurnmeterError
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@budget_options
+@alert_only_option
+@click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
+@click.argument("program", nargs=-1, required=True, metavar="-- COMMAND...")
+def command(program: tuple[str, ...], budget: Budget | None, quiet: bool) -> None:
+    """Record every model call of COMMAND and of the Python processes that it starts. Limits apply to each turn."""
+    configured_budgets()  # a mistake in them is told before the program starts
+    run_id = segments.new_run_id()
+    with NamedTemporaryFile(prefix="turnmeter-") as state:
+        environment = launch.environment(run_id, budget) | {"TURNMETER_STATE_FILE": state.name}
+        try:
+            status = launch.run(program, environment)
+        except OSError as error:
+            click.echo(f"turnmeter: cannot run {program[0]}: {error.strerror}", err=True)
+            sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
+        reason = launch.why_nothing_was_recorded(state.read())
+    if environment.get("TURNMETER_SINK", "file") == "file":
+        _finish(run_id, reason, quiet)
+    launch.exit_as(status)
+
+
+def _finish(run_id: str, reason: str, quiet: bool) -> None:
+    """The program's exit status stands, whatever happens here."""
+    try:
+        from turnmeter import analysis
+        from turnmeter.cli.output import emit
+
+        summary = analysis.summary(run_id)
+        if summary is None:
+            click.echo(click.wrap_text(f"turnmeter: no model call was recorded. {reason}", 80), err=True)
+            segments.note_empty_run(run_id)
+        elif not quiet:
+            click.echo(err=True)
+            emit(summary, file=sys.stderr)
+    except Exception as error:
+        detail = error if isinstance(error, TurnmeterError) else type(error).__name__
+        click.echo(f"turnmeter: no summary: {detail}", err=True)

@@ -1,0 +1,48 @@
+"""OpenAI Agents SDK. Its trace processors get nothing when tracing is off, so the runner itself is hooked."""
+
+from contextvars import ContextVar
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from turnmeter.hooks import follow_workers
+from turnmeter.hooks.patches import around, before
+from turnmeter.recorder.scopes import Region, framework_region
+from turnmeter.recorder.tool_runs import ToolTimer
+
+_running_tool: ContextVar[ToolTimer | None] = ContextVar("turnmeter.running_tool", default=None)
+
+
+def _run(runner: Any, starting_agent: Any, *args: Any, **kwargs: Any) -> Region:
+    return framework_region(starting_agent.name, starting_agent.name)
+
+
+def _streamed_run(starting_input: Any, streamed_result: Any, starting_agent: Any, *args: Any, **kwargs: Any) -> Region:
+    return _run(None, starting_agent)
+
+
+def _step(streamed_result: Any = None, bindings: Any = None, *args: Any, **kwargs: Any) -> Region:
+    """One model call and its tools. After a handoff, the agent is another."""
+    return _run(None, bindings.public_agent)
+
+
+def _tool(*, function_tool: Any, arguments: str, **kwargs: Any) -> ToolTimer:
+    _running_tool.set(timer := ToolTimer(function_tool.name, arguments))
+    return timer
+
+
+def _tool_failed(*, error: BaseException, **kwargs: Any) -> None:
+    """The SDK turns a tool's exception into a result for the model."""
+    if timer := _running_tool.get():
+        timer.error_type = type(error).__name__
+
+
+def hook(run: ModuleType) -> None:
+    follow_workers()
+    loop, tool = import_module("agents.run_internal.run_loop"), import_module("agents.tool")
+    around(run.AgentRunner, "run", _run)
+    around(loop, "start_streaming", _streamed_run)
+    around(loop, "run_single_turn", _step)
+    around(loop, "run_single_turn_streamed", _step)
+    around(tool, "_invoke_function_tool_with_metadata", _tool, lambda timer, result: timer.returned(result.output))
+    before(tool, "maybe_invoke_function_tool_failure_error_function", _tool_failed)

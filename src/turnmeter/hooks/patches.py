@@ -1,0 +1,104 @@
+"""Patching that is repeatable and reversible, with one implementation for sync and async functions."""
+
+import sys
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import wraps
+from types import ModuleType
+from typing import Any
+
+from turnmeter.recorder.process import warn_once
+
+Function = Callable[..., Any]
+
+undo: list[Callable[[], object]] = []
+_patched: set[tuple[object, str]] = set()
+_COROUTINE_FLAG = 0x80
+
+
+def patch(owner: Any, name: str, make: Callable[[Function], Function]) -> None:
+    """Replace a method, or a module's function wherever its package has already imported it by name."""
+    original = getattr(owner, name)
+    if (owner, name) in _patched:  # httpx can be an alias of httpx2
+        return
+    _patched.add((owner, name))
+    replacement = wraps(original)(make(original))
+    for holder in _holders(owner, name, original):
+        setattr(holder, name, replacement)
+
+    def restore() -> None:
+        for holder in _holders(owner, name, replacement):  # none, if another tool has wrapped it since
+            setattr(holder, name, original)
+            _patched.discard((owner, name))
+
+    undo.append(restore)
+
+
+def _holders(owner: Any, name: str, value: object) -> list[Any]:
+    if not isinstance(owner, ModuleType):
+        return [owner] if getattr(owner, name) is value else []
+    package = owner.__name__.partition(".")[0]
+    modules = (module for key, module in list(sys.modules.items()) if key.partition(".")[0] == package)
+    return [module for module in modules if getattr(module, "__dict__", {}).get(name) is value]
+
+
+def before(owner: Any, name: str, check: Function) -> None:
+    """Call `check` with a function's arguments first. It may raise `BudgetExceeded`."""
+
+    def enter(*args: Any, **kwargs: Any) -> AbstractContextManager[None]:
+        check(*args, **kwargs)
+        return nullcontext()
+
+    around(owner, name, enter)
+
+
+def around(
+    owner: Any, name: str, enter: Callable[..., AbstractContextManager[Any]], result: Function | None = None
+) -> None:
+    """Run a function inside the context that `enter` makes of its arguments; `result` gets that and its value."""
+    patch(owner, name, lambda original: enclose(original, tolerant(enter, original.__module__), result))
+
+
+def enclose(function: Function, enter: Callable[..., AbstractContextManager[Any]], result: Function | None) -> Function:
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        with enter(*args, **kwargs) as entered:
+            value = function(*args, **kwargs)
+            if result and entered:
+                result(entered, value)
+            return value
+
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        with enter(*args, **kwargs) as entered:
+            value = await function(*args, **kwargs)
+            if result and entered:
+                result(entered, value)
+            return value
+
+    code = getattr(function, "__code__", None)
+    return awaited if code and code.co_flags & _COROUTINE_FLAG else plain
+
+
+def tolerant(
+    enter: Callable[..., AbstractContextManager[Any]], module: str
+) -> Callable[..., AbstractContextManager[Any]]:
+    """A library's private arguments may change. Then its function runs as it would without us."""
+
+    def enter_or_warn(*args: Any, **kwargs: Any) -> AbstractContextManager[Any]:
+        try:
+            return enter(*args, **kwargs)
+        except (AttributeError, LookupError, TypeError):
+            warn_changed(module)
+            return nullcontext()
+
+    return enter_or_warn
+
+
+def warn_changed(module: str) -> None:
+    package = module.partition(".")[0]
+    consequence = "calls that reach a hooked HTTP library are still recorded, with turns inferred"
+    warn_once(f"hook_{package}", f"this version of {package} could not be hooked in full; {consequence}")
+
+
+def undo_all() -> None:
+    while undo:
+        undo.pop()()

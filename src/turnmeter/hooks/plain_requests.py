@@ -1,0 +1,25 @@
+"""What the hooks for aiohttp and urllib3 share: they get a request as the program gave it."""
+
+from collections.abc import Hashable
+from typing import Any
+
+from turnmeter.recorder.attempts import Attempt, begin
+from turnmeter.recorder.writer import internal_error
+from turnmeter.wire.routes import Route
+
+
+def begin_plain(route: Route, host: str | None, headers: Any, body: Any, worker: Hashable) -> Attempt | None:
+    try:
+        text_headers = {_text(name).lower(): _text(value) for name, value in dict(headers or ()).items()}
+        if isinstance(body, str):
+            body = body.encode(errors="replace")
+        elif hasattr(body, "getvalue"):
+            body = body.getvalue()
+    except Exception as error:
+        internal_error(error)
+        return None
+    return begin(route, host, text_headers, bytes(body) if isinstance(body, bytes | bytearray) else None, worker)
+
+
+def _text(value: object) -> str:
+    return value.decode("latin-1") if isinstance(value, bytes) else str(value)

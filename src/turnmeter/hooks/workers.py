@@ -1,0 +1,103 @@
+"""Carries a turn into threads and pools. Only our own variable is carried: the program's context is left alone."""
+
+import sys
+import threading
+import weakref
+from collections.abc import Hashable
+from types import ModuleType
+from typing import Any
+
+from turnmeter.hooks.patches import Function, patch
+from turnmeter.recorder.scopes import NOWHERE, Scope, current_scope, visiting
+from turnmeter.recorder.turns import Turn
+
+_POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
+
+
+def this_task() -> Hashable:
+    """Who is making an async call, so that the same prompt from a task beside it is not taken for a retry."""
+    try:
+        task = sys.modules["asyncio"].current_task()
+    except (KeyError, RuntimeError):  # trio
+        return None
+    return weakref.ref(task) if task else None
+
+
+class _Bound:
+    """A function that runs in the scope in which it was handed over."""
+
+    def __init__(self, function: Function, scope: Scope, linger_seconds: float = float("inf")) -> None:
+        self._function = function
+        self._scope = scope.copy(linger_seconds)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        with visiting(self._scope):
+            return self._function(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        turn = self._scope.turn
+        return _rebind, (self._function, turn.id, turn.name, turn.outer_ids, turn.labels, self._scope.agent)
+
+
+def _rebind(
+    function: Function, id: str, name: str | None, outer: tuple[str, ...], labels: dict[str, str], agent: str | None
+) -> _Bound:
+    from turnmeter.hooks import ensure_recording
+
+    ensure_recording()
+    turn = Turn("joined", name)
+    turn.id, turn.outer_ids, turn.labels = id, outer, labels
+    return _Bound(function, Scope(turn, agent, None))
+
+
+def _outside_any_turn(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    """A pool's workers serve every turn, so they must not inherit the one that happened to start them."""
+    with visiting(NOWHERE):
+        return function(*args, **kwargs)
+
+
+def _bind_job(original: Function) -> Function:
+    def submit(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
+        scope = current_scope()
+        if scope and args:
+            args = (_Bound(args[0], scope), *args[1:])
+        elif scope and "func" in kwargs:
+            kwargs["func"] = _Bound(kwargs["func"], scope)
+        return _outside_any_turn(original, pool, *args, **kwargs) if scope else original(pool, *args, **kwargs)
+
+    return submit
+
+
+def hook_threads(module: ModuleType) -> None:
+    def make(original: Function) -> Function:
+        def start(thread: threading.Thread) -> Any:
+            if scope := current_scope():
+                # A bare thread that outlives its turn is most likely a worker, so it leaves the turn at once.
+                bound = _Bound(thread.run, scope, linger_seconds=0)
+
+                def run() -> None:
+                    vars(thread).pop("run", None)
+                    bound()
+
+                vars(thread)["run"] = run
+            return original(thread)
+
+        return start
+
+    patch(module.Thread, "start", make)
+
+
+def hook_thread_executor(module: ModuleType) -> None:
+    patch(module.ThreadPoolExecutor, "submit", _bind_job)
+
+
+def hook_process_executor(module: ModuleType) -> None:
+    patch(module.ProcessPoolExecutor, "submit", _bind_job)
+
+
+def hook_pool(module: ModuleType) -> None:
+    patch(
+        module.Pool, "__init__", lambda original: lambda *args, **kwargs: _outside_any_turn(original, *args, **kwargs)
+    )
+    for name in _POOL_METHODS:
+        patch(module.Pool, name, _bind_job)

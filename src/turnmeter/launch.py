@@ -1,0 +1,92 @@
+"""Starts a command so that every Python in it is recorded, and otherwise stays out of its way."""
+
+import os
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NoReturn
+
+import msgspec
+
+from turnmeter import segments, settings
+from turnmeter.budgets import RUN_BUDGET_VARIABLE, Budget
+
+_BOOT = str(Path(__file__).with_name("boot"))
+_FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+
+
+def environment(run_id: str | None = None, budget: Budget | None = None) -> dict[str, str]:
+    """Paths are made absolute, since the program may change its working directory."""
+    settings_file = settings.settings_file()
+    specs = (find_spec(name) for name in ("turnmeter", "msgspec", "xxhash"))
+    homes = {str(Path(spec.origin).parents[1]) for spec in specs if spec and spec.origin}
+    inherited = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry not in ("", _BOOT)]
+    added = {
+        "PYTHONPATH": os.pathsep.join([_BOOT, *inherited]),
+        "TURNMETER_DIR": str(segments.data_directory()),
+        "TURNMETER_SETTINGS": str(settings_file.absolute()) if settings_file else "",
+        "TURNMETER_PACKAGES": os.pathsep.join(sorted(homes)),
+        "TURNMETER_PYTHON": sys.implementation.cache_tag,
+        segments.RUN_ID_VARIABLE: run_id or segments.new_run_id(),
+    }
+    if budget:
+        added[RUN_BUDGET_VARIABLE] = msgspec.json.encode(budget).decode()
+    return {**os.environ, **added}
+
+
+def run(command: Sequence[str], env: dict[str, str]) -> int:
+    """Wait for `command`, passing on signals. The result is negative if one killed it."""
+    children: list[subprocess.Popen[bytes]] = []
+    early: list[int] = []
+
+    def forward(number: int, frame: object) -> None:
+        if not children:
+            early.append(number)
+        elif not (number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()):  # the terminal told it too
+            children[0].send_signal(number)
+
+    wanted = (getattr(signal, name) for name in _FORWARDED)
+    before = {number: signal.signal(number, forward) for number in wanted if signal.getsignal(number) != signal.SIG_IGN}
+    try:
+        children.append(child := subprocess.Popen(command, env=env, close_fds=False))
+        for number in early:
+            child.send_signal(number)
+        return child.wait()
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def exit_as(status: int) -> NoReturn:
+    if status < 0:
+        sys.stderr.flush()
+        if -status != signal.SIGKILL:
+            signal.signal(-status, signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    sys.exit(128 - status if status < 0 else status)  # a container's first process survives its own signal
+
+
+def why_nothing_was_recorded(state: bytes) -> str:
+    """`state` is what the program's Pythons wrote to `$TURNMETER_STATE_FILE` as they started."""
+    if b"f" in state:
+        return "The program's Python could not load turnmeter. Install it in that environment (Python 3.11 or later)."
+    if b"l" not in state:
+        return (
+            "No Python loaded turnmeter: the command is in another language (use --proxy), "
+            "or it runs Python with -I, -E or -S, or it replaces PYTHONPATH (call turnmeter.install())."
+        )
+    return (
+        "Python ran, but sent no model request through httpx, aiohttp, requests or botocore. "
+        "It may have stopped early, used a mocked transport, or used another HTTP library (use --proxy)."
+    )
+
+
+def _in_foreground() -> bool:
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False

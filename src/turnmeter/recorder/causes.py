@@ -1,0 +1,144 @@
+"""Why a call was made, and which library made it."""
+
+import re
+import sys
+from collections.abc import Mapping
+from types import FrameType
+
+from msgspec import Struct
+
+from turnmeter.events.calls import Cause
+from turnmeter.recorder.conversations import Conversations
+from turnmeter.recorder.scopes import Scope
+from turnmeter.recorder.steps import Prompt, Step
+from turnmeter.wire.request import TOOL_CALL, TOOL_RESULT, USER, Part
+
+# How each library opens the message with which it asks again. The tests hold these against the real libraries.
+_REASK_OPENINGS = {
+    "Validation Error": "instructor",
+    "Correct your JSON": "instructor",
+    '{"error": "Validation Error': "instructor",
+    "Error: Failed to parse structured output": "langchain",
+    "Error: Model incorrectly returned multiple structured": "langchain",
+    "Your previous response failed the application's validation": "pydantic-ai",
+    "Please include your response in a tool call": "pydantic-ai",
+    "<system>Please include your response in a tool call": "pydantic-ai",
+    "Validation feedback:": "pydantic-ai",
+}
+_OPENINGS = tuple(_REASK_OPENINGS)
+_COMPLAINT = (
+    r"(?i)validation (error|fail)|failed (to parse|to validate|validation)|could not (be )?parse|JSONDecodeError"
+    r"|invalid (json|output|response|answer|format)|(not|n't) (a )?valid|(was|is) invalid|not match the (schema|format)"
+)
+_TOO_FAST_TO_TYPE_SECONDS = 1.0
+_OUTPUT_TOOL = "final_result"  # pydantic-ai's
+_PAUSES = ("pause_turn", "compaction")
+
+# The module prefixes of retry loops. Those that are built on tenacity come before it.
+_RESENDERS = {
+    "langchain.agents.middleware.model_retry": "langchain.middleware",
+    "langchain_core.runnables.retry": "langchain.with_retry",
+    "litellm": "litellm",
+    "instructor": "instructor",
+    "tenacity": "tenacity",
+    "agents.run_internal.model_retry": "openai-agents",
+    "langgraph.pregel._retry": "langgraph",
+}
+_FALLBACKS = {
+    "langchain_core.runnables.fallbacks": "langchain.fallbacks",
+    "langchain.agents.middleware.model_fallback": "langchain.middleware",
+    "pydantic_ai.models.fallback": "pydantic-ai",
+    "litellm": "litellm",
+}
+
+
+class Why(Struct, gc=False):
+    cause: Cause
+    after: Step | None = None
+    provoked_by: str | None = None
+    layer: str | None = None
+
+
+def explain(
+    conversations: Conversations,
+    step: Step,
+    prompt: Prompt,
+    scope: Scope | None,
+    headers: Mapping[str, str],
+    now: float,
+) -> Why:
+    turn = scope.turn if scope else None
+    rejected = scope.take_rejection() if scope and scope.rejections else None
+    if step.last_input in conversations.failures:
+        sdk = _retrying_sdk(headers)
+        if failed := conversations.repeated_by(step, turn, sdk is not None, now):
+            if sdk:
+                return Why("transport_retry", failed, failed.failure, sdk)
+            cause: Cause = "resend" if failed.model == step.model else "fallback"
+            return Why(cause, failed, failed.failure, rejected.layer if rejected else _layer(cause, headers))
+    last = prompt.new[-1] if prompt.new else None
+    earlier = None
+    if last and len(prompt.new) > 1 and last.kind == USER and (last.text.startswith(_OPENINGS) or _complains(last)):
+        earlier = conversations.asked_again_by(step, prompt)
+    if earlier is None and (prompt.reply or step.follows):
+        earlier = conversations.answered_by(step, prompt, turn)
+    if rejected:
+        return Why("reask", earlier, rejected.error_type, rejected.layer)
+    if not (earlier or prompt.reply or step.follows):
+        return Why("first")
+    if last is None:
+        return Why("tool_result" if earlier and earlier.stop_reason in _PAUSES else "first", earlier)
+    return _explain_continuation(step, prompt, earlier, scope, now)
+
+
+def _explain_continuation(step: Step, prompt: Prompt, earlier: Step | None, scope: Scope | None, now: float) -> Why:
+    last, results = prompt.new[-1], prompt.results()
+    # A person who pastes a validation error as a new question has not rejected an answer.
+    by_program = earlier is not None and (
+        now - earlier.ended < _TOO_FAST_TO_TYPE_SECONDS or (scope is not None and earlier.turn is scope.turn)
+    )
+    for part in (*results, last):
+        if part.text.startswith(_OPENINGS) and (by_program or _is_library_text(part)):
+            layer = next(layer for opening, layer in _REASK_OPENINGS.items() if part.text.startswith(opening))
+            if part.kind != TOOL_RESULT or layer != "instructor" or "Recall the function" in part.text:
+                return Why("reask", earlier, "validation", layer)
+    if not results:
+        return Why("reask", earlier, "validation") if by_program and _complains(last) else Why("first", earlier)
+    called = [part.tool or "" for part in prompt.reply if part.kind == TOOL_CALL] or (earlier and earlier.tool_calls)
+    answers_output = bool(called) and all(tool.startswith(_OUTPUT_TOOL) for tool in called or ())
+    if last.kind == USER and (answers_output or results[-1].text.startswith("Returning structured response")):
+        return Why("first", earlier)  # the last turn's accepted answer, and then a new question
+    if answers_output:
+        return Why("reask", earlier, "validation", "pydantic-ai")
+    if step.forced_tool and earlier and earlier.forced_tool == step.forced_tool and step.forced_tool in (called or ()):
+        return Why("first", earlier) if last.kind == USER else Why("reask", earlier, "validation")
+    return Why("tool_result", earlier)
+
+
+def _is_library_text(part: Part) -> bool:
+    return not part.text.startswith("Validation ") or "Recall the function" in part.text
+
+
+def _complains(part: Part) -> bool:
+    return re.search(_COMPLAINT, part.text[:200]) is not None
+
+
+def _retrying_sdk(headers: Mapping[str, str]) -> str | None:
+    if headers.get("x-stainless-retry-count", "0") != "0":
+        user_agent = headers.get("user-agent", "").lower()
+        return next((sdk for sdk in ("anthropic", "openai") if sdk in user_agent), "stainless")
+    attempt = re.search(r"attempt=(\d+)", headers.get("amz-sdk-request", ""))
+    return "botocore" if attempt and attempt[1] != "1" else None
+
+
+def _layer(cause: Cause, headers: Mapping[str, str]) -> str | None:
+    """The retry loop on the stack. This runs only for a repeat, so its cost does not matter."""
+    if cause == "resend" and "google-genai" in headers.get("user-agent", ""):
+        return "google-genai"
+    modules = set()
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        modules.add(str(frame.f_globals.get("__name__")))
+        frame = frame.f_back
+    layers = _RESENDERS if cause == "resend" else _FALLBACKS
+    return next((layer for prefix, layer in layers.items() if any(name.startswith(prefix) for name in modules)), None)

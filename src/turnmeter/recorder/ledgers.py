@@ -1,0 +1,80 @@
+"""What a turn has spent against one budget."""
+
+import time
+from collections import deque
+
+from turnmeter.budgets import Budget, Receipt
+from turnmeter.events.calls import Call, Usage
+from turnmeter.events.turns import Limit
+
+_CHARS_PER_TOKEN = 4
+_RECEIPT_CALLS = 20
+
+
+class Ledger:
+    __slots__ = ("breached", "budget", "calls", "cost_usd", "latest_calls", "limits", "started", "tokens")
+
+    def __init__(self, budget: Budget, limits: list[tuple[Limit, float]], started: float) -> None:
+        self.budget = budget
+        self.limits = limits
+        self.started = started
+        self.calls = self.tokens = 0
+        self.cost_usd: float | None = 0.0
+        self.latest_calls: deque[Call] | None = None
+        self.breached: tuple[tuple[Limit, bool], ...] = ()
+
+    def spent(self, limit: Limit) -> float | None:
+        """None if it cannot be known."""
+        if limit == "calls":
+            return self.calls
+        if limit == "seconds":
+            return time.monotonic() - self.started
+        return self.tokens if limit == "tokens" else self.cost_usd
+
+    def add(self, call: Call) -> None:
+        if self.latest_calls is None:
+            self.latest_calls = deque(maxlen=_RECEIPT_CALLS)
+        self.latest_calls.append(call)
+        if call.usage is None and call.outcome == "error" and not call.reply_chars:
+            return
+        usage = _known_or_estimated(call)
+        self.tokens += sum((each.input_tokens or 0) + (each.output_tokens or 0) for each in usage)
+        if self.budget.max_usd is not None and self.cost_usd is not None:
+            cost_usd = _cost_usd(call, usage)
+            self.cost_usd = None if cost_usd is None else self.cost_usd + cost_usd
+
+    def receipt(self, turn_id: str, turn_name: str | None) -> Receipt:
+        return Receipt(
+            turn_id=turn_id,
+            turn_name=turn_name,
+            calls=self.calls,
+            tokens=self.tokens,
+            cost_usd=None if self.budget.max_usd is None else self.cost_usd,
+            seconds=time.monotonic() - self.started,
+            latest_calls=tuple(self.latest_calls or ()),
+        )
+
+
+def _known_or_estimated(call: Call) -> tuple[Usage, ...]:
+    """A stream without usage is not free, so it is charged by size."""
+    usage = call.usage
+    if usage and usage.input_tokens is not None and (usage.output_tokens is not None or call.embedding):
+        return call.usage_by_model or (usage,)
+    prompt_chars = call.catalog_chars + call.system_chars + call.history_chars + call.tool_result_chars
+    prompt_chars += call.new_input_chars + call.agent_message_chars
+    input_tokens = (usage and usage.input_tokens) or -(-prompt_chars // _CHARS_PER_TOKEN)
+    return (Usage(input_tokens=input_tokens, output_tokens=-(-call.reply_chars // _CHARS_PER_TOKEN)),)
+
+
+def _cost_usd(call: Call, usage: tuple[Usage, ...]) -> float | None:
+    if call.reported_cost_usd is not None:
+        return call.reported_cost_usd
+    from turnmeter import prices
+
+    total = 0.0
+    for each in usage:
+        cost_usd = prices.cost_usd(call.host, each.model or call.model, call.service_tier, call.started_at, each)
+        if cost_usd is None:
+            return None
+        total += cost_usd
+    return total

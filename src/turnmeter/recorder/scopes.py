@@ -1,0 +1,158 @@
+"""Which turn and agent the running code belongs to."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar, Token
+from itertools import count
+from types import TracebackType
+from typing import NamedTuple
+
+from turnmeter.budgets import BudgetExceeded
+from turnmeter.recorder.process import lock
+from turnmeter.recorder.turns import Turn
+from turnmeter.recorder.writer import internal_error
+
+# A task that outlives its turn stays in it this long. Any longer, and it is a worker that the turn happened to start.
+_LINGER_SECONDS = 60.0
+_JUST_FAILED_SECONDS = 1.0
+
+_serial = count()
+
+
+class Rejected(NamedTuple):
+    layer: str
+    error_type: str
+    agent: str | None = None
+
+
+class Scope:
+    left = False  # it may still be set in a context that we could not clean
+    linger_seconds = _LINGER_SECONDS
+
+    def __init__(self, turn: Turn, agent: str | None, outer: "Scope | None") -> None:
+        self.turn = turn
+        self.agent = agent
+        self.outer = outer
+        self.serial = next(_serial)
+        self.rejections: list[Rejected] = outer.rejections if outer else []  # shared with the scopes inside it
+
+    def copy(self, linger_seconds: float) -> "Scope":
+        scope = Scope(self.turn, self.agent, self.outer)
+        scope.linger_seconds, scope.rejections = linger_seconds, self.rejections
+        return scope
+
+    def take_rejection(self) -> "Rejected | None":
+        """What a hook has said about the next call of this agent."""
+        found = next((each for each in self.rejections if each.agent == self.agent or each.agent is None), None)
+        if found:
+            self.rejections.remove(found)
+        return found
+
+    def is_over(self) -> bool:
+        closed_at = self.turn.closed_at
+        if closed_at is None or self.left:
+            return self.left
+        # Work that is still running in a stopped turn must not escape the budget.
+        return time.monotonic() - closed_at >= (_LINGER_SECONDS if self.turn.stopped else self.linger_seconds)
+
+
+NOWHERE = Scope(Turn("inferred"), None, None)  # hides every scope, those that finders know included
+scope_variable: ContextVar[Scope | None] = ContextVar("turnmeter.scope", default=None)
+last_turn: ContextVar[Turn | None] = ContextVar("turnmeter.last_turn", default=None)
+# For frameworks that keep their own context, such as LangChain.
+scope_finders: list[Callable[[], Scope | None]] = []
+
+
+def current_scope() -> Scope | None:
+    scope = scope_variable.get()
+    if scope is NOWHERE:
+        return None
+    for find in scope_finders:
+        scope = innermost(scope, find())
+    while scope and scope.is_over():
+        scope = scope.outer
+    return scope
+
+
+def innermost(one: Scope | None, other: Scope | None) -> Scope | None:
+    return one if other is None or (one and one.serial > other.serial) else other
+
+
+def framework_scope(name: str | None, agent: str | None, outer: Scope | None) -> tuple[Scope, bool]:
+    """A framework's run opens a turn, or is an agent's part of the turn that is open. Says if it opened one."""
+    if outer and (outer.turn.closed_at is None or outer.turn.stopped):
+        scope = Scope(outer.turn, agent or outer.agent, outer)
+        return scope, False
+    turn = Turn("framework", name, outer.turn if outer else None)
+    turn.agent = agent or turn.agent
+    return Scope(turn, turn.agent, outer), True
+
+
+def leave(scope: Scope, closes_turn: bool, error: BaseException | None) -> None:
+    """However a library wrapped or swallowed a refusal, a stopped turn ends in `BudgetExceeded`."""
+    stopped = scope.turn.stopped
+    replace = stopped and (error is None or (isinstance(error, Exception) and not isinstance(error, BudgetExceeded)))
+    if closes_turn:
+        ending = stopped if replace else error
+        try:
+            scope.turn.close(type(ending).__name__ if ending else None)
+        except Exception as fault:
+            internal_error(fault)
+    if stopped and replace:
+        raise BudgetExceeded(*stopped.args) from error
+
+
+class Region:
+    """The code that runs in a scope."""
+
+    _token: Token[Scope | None]
+
+    def __init__(self, scope: Scope, closes_turn: bool) -> None:
+        self.scope = scope
+        self._closes_turn = closes_turn
+
+    def __enter__(self) -> Scope:
+        self._token = scope_variable.set(self.scope)
+        return self.scope
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        self.step_out()
+        leave(self.scope, self._closes_turn, error)
+
+    def step_out(self) -> None:
+        # A generator may be closed out of order, or from another task, where the variable is not ours to reset.
+        self.scope.left = scope_variable.get() is not self.scope
+        if not self.scope.left:
+            try:
+                scope_variable.reset(self._token)
+            except ValueError:
+                self.scope.left = True
+
+
+@contextmanager
+def visiting(scope: Scope) -> Iterator[None]:
+    """Run code in a scope that someone else will close."""
+    token = scope_variable.set(scope)
+    try:
+        yield
+    finally:
+        scope_variable.reset(token)
+
+
+def framework_region(name: str | None, agent: str | None) -> Region:
+    return Region(*framework_scope(name, agent, current_scope()))
+
+
+def working_turn() -> tuple[Turn | None, str | None]:
+    """The turn and agent of work between calls. Outside any scope, that is the turn of the last call made here."""
+    scope = current_scope()
+    return (scope.turn, scope.agent) if scope else (last_turn.get(), None)
+
+
+def refuse_retry() -> None:
+    """Called where a library is about to sleep and try again: a retry that would be refused is refused now."""
+    turn, agent = working_turn()
+    if turn and time.monotonic() - turn.failed_at < _JUST_FAILED_SECONDS:
+        with lock:
+            turn.refuse_if_spent(turn.accounts_for(agent), agent)

@@ -1,0 +1,100 @@
+"""OpenAI Responses and Realtime over one WebSocket, recorded per response."""
+
+import re
+from urllib.parse import parse_qsl, urlsplit
+
+from turnmeter.budgets import BudgetExceeded
+from turnmeter.recorder.attempts import Attempt
+from turnmeter.recorder.process import new_id
+from turnmeter.recorder.writer import internal_error, not_observed
+from turnmeter.wire.framing import UNREADABLE
+from turnmeter.wire.openai_socket import Envelope, Session, read_envelope
+from turnmeter.wire.request import Request
+
+_UNREAD_PATHS = re.compile(r"BidiGenerateContent|/interactions\b|/convai/conversation")
+_SWITCHED_PROTOCOLS = 101
+_MAX_OPEN_RESPONSES = 256
+
+
+class _Open:
+    response_id: str | None = None
+
+    def __init__(self, attempt: Attempt, lane: str | None) -> None:
+        self.attempt = attempt
+        self.lane = lane
+
+
+class Socket:
+    def __init__(self, host: str | None, session: Session) -> None:
+        self._host = host
+        self._session = session
+        self._open: list[_Open] = []
+
+    def sending(self, message: object) -> None:
+        """Raises `BudgetExceeded` for a response that may not be asked for."""
+        if isinstance(message, str | bytes):
+            try:
+                data = message.encode() if isinstance(message, str) else message
+                envelope = read_envelope(data)
+                if request := self._session.read_sent(envelope, data):
+                    self._begin(request, envelope)
+            except BudgetExceeded:
+                raise
+            except UNREADABLE:
+                pass
+            except Exception as error:
+                internal_error(error)
+
+    def received(self, message: object) -> None:
+        if isinstance(message, str | bytes):
+            try:
+                self._receive(message.encode() if isinstance(message, str) else message)
+            except UNREADABLE:
+                pass
+            except Exception as error:
+                internal_error(error)
+
+    def closed(self, error: BaseException | None = None) -> None:
+        while self._open:
+            attempt = self._open.pop().attempt
+            attempt.fail(error) if error else attempt.cancel()
+
+    def _begin(self, request: Request, envelope: Envelope) -> _Open:
+        if len(self._open) >= _MAX_OPEN_RESPONSES:
+            self._open.pop(0).attempt.cancel()
+        self._open.append(opened := _Open(Attempt(request, self._host, {}, None), envelope.stream_id))
+        opened.attempt.respond(_SWITCHED_PROTOCOLS, {}, None)
+        return opened
+
+    def _receive(self, data: bytes) -> None:
+        envelope = read_envelope(data)
+        self._session.read_received(envelope)
+        response_id = envelope.response_id or (envelope.response.id if envelope.response else None)
+        in_lane = [each for each in self._open if each.lane == envelope.stream_id]
+        unanswered = next((each for each in in_lane if each.response_id is None), None)
+        target: _Open | None
+        if envelope.type == "response.created":
+            target = unanswered or self._begin(self._session.unasked_request(), envelope)
+            target.response_id = response_id
+        elif response_id:
+            target = next((each for each in in_lane if each.response_id == response_id), unanswered)
+        elif self._session.realtime:  # its errors concern a client event, and leave a running response alone
+            target = unanswered if envelope.type == "error" else None
+        else:
+            target = next(iter(in_lane), None)
+        if target:
+            target.attempt.feed(b"data:%b\n\n" % data.replace(b"\n", b" ").replace(b"\r", b" "))
+            if target.attempt.finished:
+                self._open.remove(target)
+
+
+def open_socket(host: str | None, target: str) -> Socket | None:
+    """`target` is the handshake's path and query. None for a socket that we do not read."""
+    url = urlsplit(target)
+    if url.path.endswith(("/responses", "/realtime")):
+        query = dict(parse_qsl(url.query))
+        model = query.get("model") or query.get("deployment")
+        return Socket(host, Session(url.path.endswith("/realtime"), model, new_id()))
+    if _UNREAD_PATHS.search(url.path):
+        not_observed("websocket", "A model's WebSocket that is not OpenAI's")
+    return None

@@ -1,0 +1,202 @@
+"""Anthropic Messages, direct or through Vertex and Bedrock."""
+
+from typing import Any
+
+from msgspec import Raw, Struct
+from msgspec.json import Decoder
+from msgspec.structs import fields
+
+from turnmeter.events.calls import Compaction, Usage
+from turnmeter.wire.reply import Count, Reply, total
+from turnmeter.wire.request import (
+    ABSENT,
+    ROLES,
+    SYSTEM,
+    USER,
+    Content,
+    Part,
+    Request,
+    add_content,
+    forced_tool,
+)
+
+
+class _Message(Struct, gc=False):
+    role: str
+    content: Content = None
+
+
+class _Request(Struct, gc=False):
+    model: str | None = None
+    anthropic_version: str | None = None  # where the URL names the model
+    system: Content = None
+    messages: list[_Message] | None = None
+    tools: Raw = ABSENT
+    tool_choice: Any = None
+    stream: bool | None = None
+    max_tokens: int | None = None
+
+
+_decode_request = Decoder(_Request, strict=False).decode
+
+
+def read_request(body: bytes) -> Request | None:
+    sent = _decode_request(body)
+    if sent.messages is None or not (sent.model or sent.anthropic_version):
+        return None
+    parts: list[Part] = []
+    add_content(parts, SYSTEM, sent.system, 0)
+    for position, message in enumerate(sent.messages, 1):
+        if isinstance(message.content, str):
+            parts.append(Part(ROLES.get(message.role, USER), message.content, position))
+        else:
+            add_content(parts, ROLES.get(message.role, USER), message.content, position)
+    forced = forced_tool(sent.tool_choice)
+    return Request("anthropic", sent.model, parts, sent.tools, forced, bool(sent.stream), sent.max_tokens)
+
+
+class _Details(Struct, gc=False):
+    ephemeral_1h_input_tokens: Count = None
+    thinking_tokens: Count = None
+    web_search_requests: Count = None
+
+
+class _Usage(Struct, gc=False):
+    type: str | None = None
+    model: str | None = None
+    input_tokens: Count = None
+    output_tokens: Count = None
+    cache_read_input_tokens: Count = None
+    cache_creation_input_tokens: Count = None
+    cache_creation: _Details | None = None
+    output_tokens_details: _Details | None = None
+    server_tool_use: _Details | None = None
+    service_tier: str | None = None
+    speed: str | None = None
+    iterations: list["_Usage"] | None = None
+
+    def tokens(self) -> Usage:
+        read, written = self.cache_read_input_tokens, self.cache_creation_input_tokens
+        return Usage(
+            input_tokens=None if self.input_tokens is None else self.input_tokens + (read or 0) + (written or 0),
+            output_tokens=self.output_tokens,
+            cache_read_tokens=read,
+            cache_write_tokens=written,
+            cache_write_1h_tokens=(self.cache_creation or _NO_DETAILS).ephemeral_1h_input_tokens or None,
+            reasoning_tokens=(self.output_tokens_details or _NO_DETAILS).thinking_tokens,
+            web_searches=(self.server_tool_use or _NO_DETAILS).web_search_requests or None,
+        )
+
+
+class _Block(Struct, gc=False):
+    """A content block, or a delta to a block or to the message."""
+
+    type: str | None = None
+    id: str | None = None
+    name: str | None = None
+    text: str | None = None
+    thinking: str | None = None
+    partial_json: str | None = None
+    input: Raw = ABSENT
+    stop_reason: str | None = None
+
+
+class _Edit(Struct, gc=False):
+    cleared_input_tokens: Count = None
+
+
+class _Edits(Struct, gc=False):
+    applied_edits: list[_Edit] | None = None
+
+
+class _Event(Struct, gc=False):
+    """An event of a stream, or a whole message."""
+
+    type: str | None = None
+    delta: _Block | None = None
+    content_block: _Block | None = None
+    message: "_Event | str | None" = None
+    id: Any = None
+    model: str | None = None
+    content: list[_Block] | None = None
+    stop_reason: str | None = None
+    usage: _Usage | None = None
+    context_management: _Edits | None = None
+    error: Any = None
+
+
+_NO_DETAILS = _Details()
+_COUNTS = [field.name for field in fields(Usage) if field.name != "model"]
+_decode_event = Decoder(_Event, strict=False).decode
+
+
+class AnthropicReply(Reply):
+    _reported: _Usage | None = None
+
+    def read(self, document: bytes) -> None:
+        event = _decode_event(document)
+        if event.type == "content_block_delta" and event.delta:
+            self._add_block(event.delta)
+        elif event.content_block:
+            self._add_block(event.content_block)
+        elif event.error or event.type == "error":
+            self.fail(event.error)
+            self.ended = True
+        elif isinstance(event.message, _Event):
+            if event.message.usage:
+                event.message.usage.output_tokens = None  # a placeholder, until message_delta
+            self._read_message(event.message)
+        elif event.type == "message_stop":
+            self.complete = self.ended = True
+        else:
+            self._read_message(event)
+            self.complete = self.complete or event.content is not None
+
+    def _read_message(self, message: _Event) -> None:
+        if message.model:
+            self.model, self.response_id = message.model, message.id
+        for block in message.content or ():
+            self._add_block(block)
+        self.stop((message.delta or message).stop_reason)
+        if message.usage:
+            self._read_usage(message.usage)
+        edits = message.context_management.applied_edits if message.context_management else None
+        if edits and (cleared := total(*(edit.cleared_input_tokens for edit in edits))):
+            self.compaction = self.compaction or Compaction()
+            self.compaction.cleared_tokens = cleared
+
+    def _add_block(self, block: _Block) -> None:
+        if block.text:
+            self.add_text(block.text)
+        elif block.type == "tool_use":
+            self.add_tool_call(block.name, block.id)
+            self.add_output(len(block.input))
+        else:
+            self.add_output(len(block.partial_json or block.thinking or ""))
+
+    def _read_usage(self, reported: _Usage) -> None:
+        if self._reported:  # counts are running totals, and older streams leave out those that did not change
+            for name in _Usage.__struct_fields__:
+                if getattr(reported, name) is None:
+                    setattr(reported, name, getattr(self._reported, name))
+        self._reported = reported
+        self.usage = reported.tokens()
+        self.service_tier = "fast" if reported.speed == "fast" else reported.service_tier
+        if reported.iterations:
+            self._read_iterations(self.usage, reported.iterations)
+
+    def _read_iterations(self, usage: Usage, iterations: list[_Usage]) -> None:
+        """The top level leaves out the passes that compacted the context or asked an advisor."""
+        compactions = [each.tokens() for each in iterations if each.type == "compaction"]
+        if compactions:
+            spent = _sum(compactions)
+            self.compaction = Compaction(input_tokens=spent.input_tokens, output_tokens=spent.output_tokens)
+            self.usage = usage = _sum([usage, spent])
+        if messages := [each for each in iterations if each.type in ("message", "fallback_message")]:
+            self.context_tokens = messages[-1].tokens().input_tokens
+        if advisors := [each for each in iterations if each.type == "advisor_message"]:
+            self.usage_by_model = (_sum([usage], self.model), *(_sum([each.tokens()], each.model) for each in advisors))
+
+
+def _sum(usages: list[Usage], model: str | None = None) -> Usage:
+    return Usage(model=model, **{name: total(*(getattr(usage, name) for usage in usages)) for name in _COUNTS})

@@ -1,0 +1,155 @@
+"""Cuts a response body into JSON documents as it arrives, holding only the unfinished one."""
+
+import re
+import struct
+from collections.abc import Callable
+
+from msgspec import DecodeError
+from msgspec.json import encode
+
+MAX_DOCUMENT_BYTES = 128 * 2**20
+UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
+
+Read = Callable[[bytes], None]
+
+
+class TooLarge(Exception):
+    pass
+
+
+class Whole:
+    """A plain body, read when it ends."""
+
+    __slots__ = ("_held", "_read")
+
+    def __init__(self, read: Read) -> None:
+        self._read = read
+        self._held = bytearray()
+
+    def feed(self, chunk: bytes) -> None:
+        self._held += chunk
+        if len(self._held) > MAX_DOCUMENT_BYTES:
+            raise TooLarge
+
+    def end(self) -> None:
+        self._emit(bytes(self._held))
+
+    def _emit(self, document: bytes) -> None:
+        try:  # noqa: SIM105 (a context manager is slow for the hot path)
+            self._read(document)
+        except UNREADABLE:
+            pass
+
+
+class Lines(Whole):
+    """Server-sent events, or a document on each line."""
+
+    __slots__ = ("_event", "_unfinished")
+
+    def __init__(self, read: Read) -> None:
+        super().__init__(read)
+        self._event = self._unfinished = b""
+
+    def feed(self, chunk: bytes) -> None:
+        if self._held or chunk[-1:] != b"\n":
+            finished = max(chunk.rfind(b"\n"), chunk.rfind(b"\r", 0, -1)) + 1
+            if not finished:
+                return super().feed(chunk)
+            chunk, self._held = bytes(self._held) + chunk[:finished], bytearray(chunk[finished:])
+        for line in chunk.splitlines():
+            if not line:
+                if self._event == b"error" and self._unfinished:
+                    self._emit(b'{"error":true}')  # not JSON, but an error all the same
+                self._event = self._unfinished = b""
+            elif line.startswith(b"data:"):
+                self._read_data(self._unfinished + line[5:].strip())
+            elif line.startswith(b"event:"):
+                self._event = line[6:].strip()
+            elif line.startswith(b"{"):
+                self._emit(line)
+        return None
+
+    def _read_data(self, data: bytes) -> None:
+        """Most events have one data line, so each is tried at once; one that fails waits for the next."""
+        try:
+            self._read(b'{"error":%b}' % data if self._event == b"error" else data)
+            self._unfinished = b""
+        except UNREADABLE:
+            self._unfinished = data if len(data) < 2**16 else b""
+
+    def end(self) -> None:
+        self.feed(b"\n\n")
+
+
+class Array(Whole):
+    """The objects of a JSON array, which is how Gemini streams without `alt=sse`."""
+
+    __slots__ = ("_depth", "_in_string", "_scanned")
+    _structure = re.compile(rb'[{}"]').search
+    _string_body = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL).match
+
+    def __init__(self, read: Read) -> None:
+        super().__init__(read)
+        self._depth = self._scanned = 0
+        self._in_string = False
+
+    def feed(self, chunk: bytes) -> None:
+        super().feed(chunk)
+        held = self._held
+        while True:
+            if self._in_string:
+                body = self._string_body(held, self._scanned)
+                self._scanned = body.end() if body else self._scanned
+                if held[self._scanned : self._scanned + 1] != b'"':
+                    return
+                self._scanned, self._in_string = self._scanned + 1, False
+            found = self._structure(held, self._scanned)
+            if found is None:
+                self._scanned = len(held)
+                return
+            self._scanned, mark = found.end(), found[0]
+            self._in_string = mark == b'"'
+            self._depth += (mark == b"{") - (mark == b"}")
+            if mark == b"}" and self._depth == 0:
+                self._emit(bytes(held[held.find(b"{") : self._scanned]))
+                del held[: self._scanned]
+                self._scanned = 0
+
+    def end(self) -> None:
+        pass
+
+
+class AwsFrames(Whole):
+    """AWS's binary event stream. Each payload is passed on under its event's name."""
+
+    __slots__ = ()
+    _OVERHEAD = 16  # two lengths and two checksums
+    _name = re.compile(rb":(event-type|exception-type|error-code)\x07\x00(.)", re.DOTALL).search
+
+    def feed(self, chunk: bytes) -> None:
+        super().feed(chunk)
+        held = self._held
+        while len(held) >= self._OVERHEAD:
+            size, header_size = struct.unpack_from(">II", held)
+            if not self._OVERHEAD <= size <= MAX_DOCUMENT_BYTES:
+                raise TooLarge
+            if len(held) < size:
+                return
+            headers, payload = bytes(held[12 : 12 + header_size]), bytes(held[12 + header_size : size - 4])
+            del held[:size]
+            if found := self._name(headers):
+                name = encode(headers[found.end() : found.end() + found[2][0]].decode("latin-1"))
+                is_event = found[1] == b"event-type"
+                self._emit(b"{%b:%b}" % (name, payload) if is_event else b'{"error":{"type":%b}}' % name)
+
+    def end(self) -> None:
+        pass
+
+
+def choose_framing(start: bytes, read: Read, stream: bool, line_per_document: bool) -> Whole:
+    """By the body's first byte, since content types are often wrong or missing."""
+    if start[0] == 0:
+        return AwsFrames(read)
+    if start[0] == ord("{"):
+        return Lines(read) if stream and line_per_document else Whole(read)
+    return Array(read) if start[0] == ord("[") else Lines(read)

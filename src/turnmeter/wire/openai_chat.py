@@ -1,0 +1,222 @@
+"""OpenAI Chat Completions and the older text completions, with the vendors that speak them."""
+
+from typing import Any
+
+from msgspec import Raw, Struct
+from msgspec.json import Decoder, encode
+
+from turnmeter.wire.openai_usage import OpenAIUsage
+from turnmeter.wire.reply import MAX_TOOL_CALLS, Count, Reply
+from turnmeter.wire.request import (
+    ABSENT,
+    REPLY,
+    ROLES,
+    TOOL_CALL,
+    TOOL_RESULT,
+    USER,
+    Block,
+    Content,
+    Part,
+    Request,
+    add_content,
+    add_tool_result,
+    forced_tool,
+    media,
+)
+
+
+class _Function(Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None  # an object at Ollama
+    input: str | None = None  # a custom tool's
+
+    def text(self) -> str:
+        arguments = self.arguments or self.input or ""
+        return arguments if isinstance(arguments, str) else encode(arguments).decode()
+
+
+class _ToolCall(Struct, gc=False):
+    id: str | None = None
+    index: int | None = None
+    function: _Function | None = None
+    custom: _Function | None = None
+
+
+class Message(Struct, gc=False):
+    role: str | None = None
+    content: Content = None
+    name: str | None = None
+    tool_calls: list[_ToolCall] | None = None
+    tool_call_id: str | None = None
+    function_call: _Function | None = None
+    images: list[Raw] | None = None
+
+    def calls(self) -> list[_ToolCall]:
+        return self.tool_calls or ([_ToolCall(function=self.function_call)] if self.function_call else [])
+
+
+class _Request(Struct, gc=False):
+    model: str | None = None
+    messages: list[Message] | None = None
+    prompt: Any = None
+    tools: Raw = ABSENT
+    functions: Raw = ABSENT
+    tool_choice: Any = None
+    function_call: Any = None
+    stream: bool | None = None
+    max_tokens: int | None = None
+    max_completion_tokens: int | None = None
+
+
+_decode_request = Decoder(_Request, strict=False).decode
+
+
+def read_request(body: bytes) -> Request | None:
+    sent = _decode_request(body)
+    if sent.messages is not None:
+        api, parts = "openai-chat", read_messages(sent.messages)
+    elif sent.prompt is not None:
+        api, parts = "openai-completions", [Part(USER, str(sent.prompt), 1)]
+    else:
+        return None
+    choice = sent.tool_choice or sent.function_call
+    cap = sent.max_completion_tokens or sent.max_tokens
+    forced = forced_tool(choice) if choice else None
+    return Request(api, sent.model, parts, sent.tools or sent.functions, forced, bool(sent.stream), cap)
+
+
+def read_messages(messages: list[Message]) -> list[Part]:
+    parts: list[Part] = []
+    for position, message in enumerate(messages, 1):
+        kind, content = ROLES.get(message.role, USER), message.content
+        if kind == TOOL_RESULT:
+            add_tool_result(parts, content, position, message.tool_call_id, message.name)
+        elif not content:
+            pass
+        elif isinstance(content, str):
+            parts.append(Part(kind, content, position))
+        else:
+            add_content(parts, kind, content, position)
+        if kind == REPLY and (message.tool_calls or message.function_call):
+            for call in message.calls():
+                if function := call.function or call.custom:
+                    parts.append(Part(TOOL_CALL, function.text(), position, call.id, function.name))
+        elif message.images:
+            parts += [media(image, position) for image in message.images]
+    return parts
+
+
+class Answer(Message, gc=False):
+    refusal: str | None = None
+    reasoning: Any = None
+    reasoning_content: str | None = None
+    thinking: Any = None
+    audio: Raw = ABSENT
+
+
+class _Choice(Struct, gc=False):
+    index: int | None = None
+    delta: Answer | None = None
+    message: Answer | None = None
+    text: str | None = None
+    finish_reason: str | None = None
+    usage: OpenAIUsage | None = None  # Moonshot
+    error: Any = None  # OpenRouter
+
+
+class _ModelUsage(Struct, gc=False):
+    model: str
+    usage: OpenAIUsage
+
+
+class _Breakdown(Struct, gc=False):
+    models: list[_ModelUsage] | None = None
+
+
+class _Billed(Struct, gc=False):
+    usage: OpenAIUsage | None = None
+    usage_breakdown: _Breakdown | None = None
+    error: Any = None
+
+
+class _Completion(_Billed, gc=False):
+    id: Any = None
+    model: str | None = None
+    service_tier: str | None = None
+    choices: list[_Choice] | None = None
+    x_groq: _Billed | None = None
+    object: str | None = None
+    code: Count | str = None
+
+
+_decode_reply = Decoder(_Completion, strict=False).decode
+
+
+class ChatReply(Reply):
+    _calls_seen: frozenset[object] = frozenset()
+
+    def read(self, document: bytes) -> None:
+        if document == b"[DONE]":
+            self.complete = self.ended = True
+            return
+        chunk = _decode_reply(document)
+        if not self.model:  # Azure opens with an empty chunk
+            self.model, self.response_id = chunk.model, chunk.id
+        if chunk.service_tier:
+            self.service_tier = chunk.service_tier
+        for choice in chunk.choices or ():
+            if choice.index:
+                continue
+            if choice.delta:
+                self.add_answer(choice.delta)
+            elif choice.message:
+                self.add_answer(choice.message)
+                self.complete = True
+            else:
+                self.add_text(choice.text)
+            if choice.finish_reason:
+                self.stop(choice.finish_reason)
+                if choice.usage:
+                    choice.usage.report(self)
+                if choice.error or choice.finish_reason == "error":
+                    self.fail(choice.error)
+        if chunk.x_groq:
+            self._read_bill(chunk.x_groq)
+        if chunk.usage or chunk.error:
+            self._read_bill(chunk)
+        elif chunk.object == "error":  # vLLM
+            self.fail({"code": chunk.code})
+
+    def add_answer(self, answer: Answer) -> None:
+        if isinstance(answer.content, list):
+            for block in answer.content:
+                self.add_text(block.text if isinstance(block, Block) else block)
+            self.has_output = self.has_output or bool(answer.content)
+        elif answer.content:
+            self.add_text(answer.content)
+        if aside := answer.reasoning_content or answer.reasoning or answer.thinking or answer.refusal:
+            self.add_output(len(str(aside)))
+        if len(answer.audio) > len("null"):
+            self.has_output = True
+        if answer.tool_calls or answer.function_call:
+            for call in answer.calls():
+                self._add_call(call)
+
+    def _add_call(self, call: _ToolCall) -> None:
+        function = call.function or call.custom
+        if function is None:
+            return
+        self.add_output(len(function.text()))
+        # Some vendors repeat the name on every fragment of a call, and some give every call index 0.
+        known = call.index is not None and {(call.index, call.id), call.id or call.index} & self._calls_seen
+        if function.name and not known and len(self.tool_calls) < MAX_TOOL_CALLS:
+            self._calls_seen |= {(call.index, call.id), call.index}
+            self.add_tool_call(function.name, call.id)
+
+    def _read_bill(self, bill: _Billed) -> None:
+        if bill.usage:
+            bill.usage.report(self)
+        if bill.usage_breakdown and bill.usage_breakdown.models:
+            self.usage_by_model = tuple(each.usage.tokens(each.model) for each in bill.usage_breakdown.models)
+        if bill.error:
+            self.fail(bill.error)

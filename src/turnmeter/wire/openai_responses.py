@@ -1,0 +1,224 @@
+"""OpenAI Responses, whose items and events Realtime shares."""
+
+from typing import Any
+
+from msgspec import Raw, Struct
+from msgspec.json import Decoder, encode
+
+from turnmeter.events.calls import Compaction
+from turnmeter.wire.openai_usage import OpenAIUsage
+from turnmeter.wire.reply import Reply
+from turnmeter.wire.request import (
+    ABSENT,
+    REPLY,
+    ROLES,
+    SYSTEM,
+    TOOL_CALL,
+    USER,
+    Block,
+    Content,
+    Part,
+    Request,
+    add_content,
+    add_tool_result,
+    as_text,
+    forced_tool,
+)
+
+_CLIENT_CALLS = frozenset(
+    ("function_call", "custom_tool_call", "computer_call", "local_shell_call", "shell_call", "apply_patch_call")
+)
+_UNFINISHED = ("queued", "in_progress")
+
+
+class _Environment(Struct, gc=False):
+    type: str | None = None
+
+
+class Item(Struct, gc=False):
+    type: str | None = None
+    role: str | None = None
+    content: Content = None
+    name: str | None = None
+    call_id: str | None = None
+    execution: str | None = None
+    environment: _Environment | None = None
+    arguments: Any = None
+    input: Any = None
+    action: Raw = ABSENT
+    output: Raw = ABSENT
+    tools: Raw = ABSENT
+
+    def runs_on_client(self) -> bool:
+        hosted = self.environment is not None and self.environment.type != "local"
+        return (self.type in _CLIENT_CALLS and not hosted) or (self.type, self.execution) == (
+            "tool_search_call",
+            "client",
+        )
+
+    def tool(self) -> str:
+        return self.name or (self.type or "").removesuffix("_call")
+
+    def argument_text(self) -> str:
+        arguments = self.arguments or self.input or as_text(self.action)
+        return arguments if isinstance(arguments, str) else encode(arguments).decode()
+
+
+class _Conversation(Struct, gc=False):
+    id: str | None = None
+
+
+class _Request(Struct, gc=False):
+    model: str | None = None
+    instructions: str | None = None
+    input: str | list[Item] | None = None
+    prompt: Raw = ABSENT  # a stored prompt names its own model
+    tools: Raw = ABSENT
+    tool_choice: Any = None
+    stream: bool | None = None
+    max_output_tokens: int | str | None = None  # "inf" in Realtime
+    previous_response_id: str | None = None
+    conversation: str | _Conversation | None = None
+
+
+_decode_request = Decoder(_Request).decode
+
+
+def read_request(body: bytes) -> Request | None:
+    sent = _decode_request(body)
+    if not (sent.model or sent.prompt or sent.input):
+        return None
+    parts = [Part(SYSTEM, sent.instructions)] if sent.instructions else []
+    if isinstance(sent.input, str):
+        parts.append(Part(USER, sent.input, 1))
+    else:
+        for position, item in enumerate(sent.input or (), 1):
+            add_item(parts, item, position)
+    conversation = sent.conversation.id if isinstance(sent.conversation, _Conversation) else sent.conversation
+    cap = sent.max_output_tokens if isinstance(sent.max_output_tokens, int) else None
+    forced, follows = forced_tool(sent.tool_choice), sent.previous_response_id or conversation
+    return Request(
+        "openai-responses", sent.model, parts, sent.tools, forced, bool(sent.stream), cap, follows, conversation
+    )
+
+
+def add_item(parts: list[Part], item: Item, position: int) -> None:
+    kind = item.type or "message"
+    if kind == "message":
+        if isinstance(item.content, str):
+            parts.append(Part(ROLES.get(item.role, USER), item.content, position))
+        else:
+            add_content(parts, ROLES.get(item.role, USER), item.content, position)
+    elif item.runs_on_client():
+        parts.append(Part(TOOL_CALL, item.argument_text(), position, item.call_id, item.tool()))
+    elif kind.endswith(("_output", "_approval_response")) and item.execution != "server":
+        add_tool_result(parts, item.output or as_text(item.tools), position, item.call_id)
+    elif item.output or item.tools:  # the work of the provider's own tools
+        parts.append(Part(REPLY, as_text(item.output or item.tools), position))
+
+
+class _Reason(Struct, gc=False):
+    reason: str | None = None
+    error: Any = None
+
+
+class _Response(Struct, gc=False):
+    id: Any = None
+    object: str | None = None
+    model: str | None = None
+    status: str | int | None = None
+    service_tier: str | None = None
+    background: bool | None = None
+    incomplete_details: _Reason | None = None
+    status_details: _Reason | None = None  # Realtime
+    output: list[Item] | None = None
+    usage: OpenAIUsage | None = None
+    error: Any = None
+
+
+class _Event(_Response, gc=False):
+    """An event of a stream or, where it has no `type`, a whole response."""
+
+    type: str = ""
+    delta: Any = None
+    item: Item | None = None
+    response: _Response | None = None
+    code: Any = None
+
+
+_decode_event = Decoder(_Event, strict=False).decode
+
+
+class ResponsesReply(Reply):
+    background = False
+    _items_seen = False
+    _searches = 0
+
+    def read(self, document: bytes) -> None:
+        event = _decode_event(document)
+        if isinstance(event.delta, str):
+            if event.type == "response.output_text.delta":
+                self.add_text(event.delta)
+            elif event.type.endswith(("audio.delta", "image.delta")):
+                self.has_output = True
+            else:
+                self.add_output(len(event.delta))
+        elif event.item and event.type == "response.output_item.added":
+            self.has_output = self.has_output or event.item.runs_on_client()
+        elif event.item and event.type == "response.output_item.done":
+            self._items_seen = True
+            self._add_item(event.item)
+        elif event.response:
+            self._read_response(event.response)
+        elif event.type in ("error", "response.error"):
+            self.fail(event.error or {"code": event.code})
+            self.ended = True
+        elif not event.type:
+            self._read_response(event)
+            self.complete = self.complete or event.status in _UNFINISHED  # a background response, accepted
+
+    def _read_response(self, response: _Response) -> None:
+        self.response_id = response.id
+        self.model = response.model
+        self.service_tier = response.service_tier
+        self.background = bool(response.background)
+        details = response.incomplete_details or response.status_details or _Reason()
+        status = response.status if isinstance(response.status, str) else None
+        if status in _UNFINISHED:
+            self.stop_reason = status if self.background else None
+            return
+        if response.object == "response.compaction":  # its output repeats the input
+            self.complete = True
+        elif not self._items_seen:
+            streamed_chars = self.chars
+            for item in response.output or ():
+                self._add_item(item)
+                self._measure(item)
+            self.chars = streamed_chars or self.chars
+        if response.usage:
+            response.usage.report(self)
+        if self.usage:
+            self.usage.web_searches = self._searches or None
+            if response.object == "response.compaction":
+                self.compaction = Compaction(
+                    input_tokens=self.usage.input_tokens, output_tokens=self.usage.output_tokens
+                )
+        self.stop(details.reason or status)
+        self.complete = self.ended = self.complete or bool(response.output)
+        if response.error or status == "failed":
+            self.fail(response.error or details.error)
+
+    def _add_item(self, item: Item) -> None:
+        if item.runs_on_client():
+            self.add_tool_call(item.tool(), item.call_id)
+        elif item.type == "web_search_call":
+            self._searches += 1
+        elif item.type == "compaction":
+            self.compaction = Compaction()
+
+    def _measure(self, item: Item) -> None:
+        if item.runs_on_client():
+            self.add_output(len(item.argument_text()))
+        elif item.type == "message" and isinstance(item.content, list):
+            for block in item.content:
+                self.add_text(block.text if isinstance(block, Block) else block)
