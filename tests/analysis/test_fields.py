@@ -48,7 +48,7 @@ def sample():
         call(5, cause="tool_result", tool_results=(ToolResult(tool="poll", chars=9, stock=True),) * 2, tool_count=1),
         call(6, cause="tool_result", tool_results=(ToolResult(tool="poll", chars=9, repeats=3),), catalog_id="c"),
         call(7, None, stream=True, first_byte_ms=50.0, first_token_ms=90.0, reply_chars=800),
-        call(8, usage_by_model=(Usage(model="gpt-4o", input_tokens=7, output_tokens=7),), model="gpt-4o", host="gate"),
+        call(8, usage_by_model=(Usage(model="o3", input_tokens=7, output_tokens=7),), model="gpt-4o", host="gate"),
         call(9, compaction=Compaction(input_tokens=50, output_tokens=5, cleared_tokens=9), stable_prefix_chars=9),
         call(10, embedding=True, cause=None, cache_break="history_rewritten", rewritten_message=2),
         call(11, None, response_id="r1", turn_id="inner", turn_name="lookup", outer_turn_ids=("t1",)),

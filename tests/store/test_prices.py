@@ -89,7 +89,7 @@ def test_listed_models_cost_what_genai_prices_says():
 
 def test_every_recorded_model_that_the_list_knows_is_priced():
     seen = set()
-    for line in gzip.open(shared("data/traffic/exchanges.jsonl.gz")):
+    for line in gzip.decompress(shared("data/traffic/exchanges.jsonl.gz").read_bytes()).splitlines():
         exchange = json.loads(line)
         body = exchange.get("response_body") or ""
         if body.startswith("{") and not exchange["stream"] and exchange["status"] == 200:

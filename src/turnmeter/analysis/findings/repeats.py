@@ -112,8 +112,8 @@ def _retried(row: Row, failures: list[Row]) -> Finding:
     return Finding(
         rule="fallback" if row["cause"] == "fallback" else "retry",
         title=f"{name.replace('the ', 'The ', 1)} {verb}",
-        evidence=f"{counted(row['calls'], 'repeat')} after {after or 'a failure'}, {figure(row['share'], 'share')} of all calls,"
-        f" with {figure(row['backoff_ms'], 'ms')} of backoff.",
+        evidence=f"{counted(row['calls'], 'repeat')} after {after or 'a failure'},"
+        f" {figure(row['share'], 'share')} of all calls, with {figure(row['backoff_ms'], 'ms')} of backoff.",
         fix=f"{cure} The cap is {layers.setting(row['layer'], row['cause'])}.",
         time_ms=row["time_ms"],
         turn_ids=example(row),

@@ -23,7 +23,8 @@ priced AS (
         -- Outside any CASE, the cost's repeated terms are computed once.
         $cost * CASE WHEN has_usage AND several.event_id IS NULL THEN 1 END AS rated_usd,
         coalesce(reported_cost_usd, several.cost_usd) AS settled_usd,
-        CASE WHEN reported_cost_usd IS NULL THEN coalesce(several.basis, rates.basis) ELSE 'reported' END AS price_basis,
+        CASE WHEN reported_cost_usd IS NULL THEN coalesce(several.basis, rates.basis) ELSE 'reported' END
+            AS price_basis,
         -- A failed attempt with no usage is not spend, unless it failed by being cut off.
         (has_usage OR outcome <> 'error' OR coalesce(error_type, '') = 'stream_cut')
             AND (input_tokens IS NULL OR (output_tokens IS NULL AND NOT embedding)) AS usage_missing,
@@ -36,7 +37,8 @@ priced AS (
         CASE WHEN usage_missing AND input_tokens IS NULL THEN ceil(input_chars / 4) END AS estimated_input_tokens,
         CASE WHEN usage_missing AND output_tokens IS NULL THEN ceil(reply_chars / 4) END AS estimated_output_tokens,
         CASE WHEN usage_missing AND reported_cost_usd IS NULL THEN
-            (coalesce(estimated_input_tokens, 0) * rates.input + coalesce(estimated_output_tokens, 0) * rates.output) / 1e6
+            (coalesce(estimated_input_tokens, 0) * rates.input
+                + coalesce(estimated_output_tokens, 0) * rates.output) / 1e6
         END AS estimated_cost_usd,
         -- The provider's count is shared out by size. Media and history that the provider holds have no size here, so
         -- they get what the text, at four characters a token, leaves over.
@@ -72,7 +74,8 @@ SELECT
     CASE WHEN outcome = 'error' THEN
         coalesce(nullif(concat_ws(' ', CASE WHEN status >= 300 THEN status END, error_type), ''), 'error')
     END AS failure,
-    coalesce(stop_reason IN ('length', 'max_tokens', 'max_output_tokens', 'MAX_TOKENS', 'model_length'), false) AS capped,
+    coalesce(stop_reason IN ('length', 'max_tokens', 'max_output_tokens', 'MAX_TOKENS', 'model_length'), false)
+        AS capped,
     CASE WHEN capped THEN max_output_tokens END AS output_cap,
     TRY_CAST(floor(to_catalog) AS BIGINT) AS catalog_tokens,
     TRY_CAST(floor(to_system) - floor(to_catalog) AS BIGINT) AS system_tokens,

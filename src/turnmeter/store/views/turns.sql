@@ -54,7 +54,8 @@ SELECT
     coalesce(totals.openings, 0) AS openings,
     coalesce(totals.repeats, 0) AS repeats,
     CASE WHEN totals.usage_missing THEN totals.input_tokens ELSE coalesce(totals.input_tokens, 0) END AS input_tokens,
-    CASE WHEN totals.usage_missing THEN totals.output_tokens ELSE coalesce(totals.output_tokens, 0) END AS output_tokens,
+    CASE WHEN totals.usage_missing THEN totals.output_tokens ELSE coalesce(totals.output_tokens, 0) END
+        AS output_tokens,
     totals.peak_context_tokens AS peak_context_tokens,
     CASE WHEN totals.cost_missing THEN totals.cost_usd ELSE coalesce(totals.cost_usd, 0) END AS cost_usd,
     coalesce(totals.usage_missing, false) AS usage_missing,
