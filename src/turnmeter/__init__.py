@@ -2,6 +2,9 @@
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from turnmeter.api.asgi import asgi
+    from turnmeter.api.compaction import should_compact
+    from turnmeter.api.mailbox import Mailbox
     from turnmeter.api.retry import RetriesExhausted, retry
     from turnmeter.api.tool import tool
     from turnmeter.api.turn import turn
@@ -9,14 +12,17 @@ if TYPE_CHECKING:
     from turnmeter.hooks import install, uninstall
     from turnmeter.recorder.alerts import on_alert
 
-__all__ = ["BudgetExceeded", "RetriesExhausted", "install", "on_alert", "retry", "tool", "turn", "uninstall"]
+__all__ = ["BudgetExceeded", "Mailbox", "RetriesExhausted", "asgi", "install", "on_alert", "retry", "should_compact", "tool", "turn", "uninstall"]
 
 _HOMES = {
     "BudgetExceeded": "budgets",
+    "Mailbox": "api.mailbox",
     "RetriesExhausted": "api.retry",
+    "asgi": "api.asgi",
     "install": "hooks",
     "on_alert": "recorder.alerts",
     "retry": "api.retry",
+    "should_compact": "api.compaction",
     "tool": "api.tool",
     "turn": "api.turn",
     "uninstall": "hooks",

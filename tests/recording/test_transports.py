@@ -139,6 +139,11 @@ def test_each_retry_inside_a_requests_adapter_is_a_call(provider, recorded):
     assert recorded.turns() == [["first", "resend", "resend"]]
 
 
+def test_a_body_that_urllib3_preloads_is_read(provider, recorded):
+    urllib3.request("POST", chat_url(provider), body=chat_body())
+    assert recorded.column("usage") == [{"input_tokens": 100, "output_tokens": 10}]
+
+
 def test_the_sdks_other_transports_give_one_record_each(provider, recorded):
     async def through_aiohttp():
         async with openai_client(provider, openai.AsyncOpenAI, http_client=openai.DefaultAioHttpClient()) as client:

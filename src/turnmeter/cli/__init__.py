@@ -16,8 +16,14 @@ COMMANDS = {
     "check": "Hold recorded turns against the budgets, for CI.",
     "compare": "Set two runs or labels side by side.",
     "catalog": "Keep a tool catalog in git, weigh it and guard it.",
+    "serve": "Show the dashboard, receive OTLP and serve metrics.",
+    "proxy": "Record a program in any language, through its base URL.",
+    "probe": "Call a tool that does no I/O, to measure the hop to it.",
+    "replay": "Replay a team's messages under another cap or routing.",
     "fields": "List every recorded field and the question it answers.",
     "import": "Read events from logs and other tools' files.",
+    "export": "Write the data as OTLP spans, Parquet, CSV or JSON Lines.",
+    "prune": "Delete old data, by age or size.",
 }
 
 

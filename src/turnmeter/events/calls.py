@@ -49,6 +49,7 @@ class Call(TurnEvent, kw_only=True, tag="call"):
     conversation_id: Annotated[str | None, asks("Which conversation does it continue, across turns?")] = None
     embedding: Annotated[bool, asks("Is it an embedding, which is priced but is no call of a turn?")] = False
     source: Annotated[Literal["hooks", "proxy", "otlp", "elevenlabs"], asks("Could retries be missing?")] = "hooks"
+    proxy_event_id: Annotated[str | None, asks("Which event of the proxy's is the same call, to count once?")] = None
     api: Annotated[str | None, asks("Which API's settings apply?")] = None
     host: Annotated[str | None, asks("Whose prices apply?")] = None
     model: Annotated[str | None, asks("Which model answered, or else was asked?")] = None

@@ -11,6 +11,7 @@ class Turn(TurnEvent, kw_only=True, tag="turn"):
     """The end of a marked or framework turn. An inferred turn has none: its calls describe it."""
 
     duration_ms: Annotated[float, asks("How long did the user wait?")]
+    resumes: Annotated[str | None, asks("Which earlier end of the same turn does this one replace?")] = None
     error_type: Annotated[str | None, asks("Which exception ended the turn, if it did not return?")] = None
 
 

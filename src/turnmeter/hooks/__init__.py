@@ -31,6 +31,9 @@ HOOKS = {
     "agents.run": "openai_agents.hook",
     "pydantic_ai": "pydantic_ai.hook",
     "instructor": "instructor.hook",
+    "mcp": "mcp.hook",
+    "fastmcp": "mcp.hook_fastmcp",
+    "autogen_agentchat.teams": "autogen.hook",
     "litellm.rust_bridge.runtime": "unseen.hook_litellm",
     "grpc": "unseen.hook_grpc",
 }
@@ -48,6 +51,7 @@ def install(directory: str | os.PathLike[str] | None = None, sink: str | None = 
     `directory` defaults to `$TURNMETER_DIR` or `.turnmeter`. `sink` is `file`, `stdout`, `stderr` or `logging`.
     """
     from turnmeter.budgets import configured_budgets
+    from turnmeter.recorder import exporter
     from turnmeter.recorder.alerts import alert_settings
     from turnmeter.recorder.turns import set_budgets
     from turnmeter.recorder.writer import writer
@@ -55,6 +59,7 @@ def install(directory: str | os.PathLike[str] | None = None, sink: str | None = 
     if not writer.recording:
         set_budgets(configured_budgets())
         alert_settings()  # so that a mistake in them is told now
+        exporter.start_if_configured()
         atexit.register(_finish)
     if not writer.recording or directory or sink:
         writer.start(directory, sink)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -20,8 +21,20 @@ class _Tap:
 
     def __init__(self, attempt: Attempt, response: Any) -> None:
         self.attempt = attempt
+        self.reading = False
         self._decodes: bool | None = None
         attempt.respond(response.status, response.headers, None)
+
+    @contextmanager
+    def one_read(self) -> Iterator[None]:
+        self.reading = True
+        try:
+            yield
+        except BaseException as error:
+            self.attempt.fail(error)
+            raise
+        finally:
+            self.reading = False
 
     def feed(self, response: Any, chunk: bytes | None, decodes: bool | None) -> None:
         if self._decodes is None:
@@ -83,11 +96,8 @@ def _read(original: Function, whole_without_size: bool) -> Function:
     ) -> Any:
         if (tap := getattr(response, _TAP, None)) is None:
             return original(response, amt, decode_content, *args, **kwargs)
-        try:
+        with tap.one_read():
             chunk = original(response, amt, decode_content, *args, **kwargs)
-        except BaseException as error:
-            tap.attempt.fail(error)
-            raise
         tap.feed(response, chunk, decode_content)
         wanted_all = whole_without_size and (amt is None or amt < 0)
         if wanted_all or (amt != 0 and not chunk) or (response.isclosed() and not _holds_more(response)):
@@ -103,14 +113,13 @@ def _holds_more(response: Any) -> bool:
 
 def _read_chunked(original: Function) -> Function:
     def tapped(tap: _Tap, response: Any, chunks: Iterator[bytes], decodes: bool) -> Iterator[bytes]:
-        try:
-            for chunk in chunks:
-                tap.feed(response, chunk, decodes)
-                yield chunk
-        except BaseException as error:
-            tap.attempt.fail(error)
-            raise
-        tap.attempt.end()
+        while True:
+            with tap.one_read():
+                chunk = next(chunks, None)
+            if chunk is None:
+                return tap.attempt.end()
+            tap.feed(response, chunk, decodes)
+            yield chunk
 
     def read_chunked(response: Any, amt: int | None = None, decode_content: bool | None = None) -> Any:
         chunks, tap = original(response, amt, decode_content), getattr(response, _TAP, None)
@@ -122,7 +131,8 @@ def _read_chunked(original: Function) -> Function:
 def _before_close(response: Any) -> None:
     """Also reached when the response is collected."""
     if tap := getattr(response, _TAP, None):
-        tap.attempt.cancel()
+        if not tap.reading:  # or urllib3 is closing a broken stream, and is about to raise
+            tap.attempt.cancel()
 
 
 def hook(urllib3: ModuleType) -> None:

@@ -11,7 +11,7 @@ from functools import lru_cache
 
 from turnmeter.budgets import BudgetExceeded
 from turnmeter.events.calls import Amendment, Call, Outcome
-from turnmeter.recorder import prefixes
+from turnmeter.recorder import hosted_tools, prefixes
 from turnmeter.recorder.catalogs import NO_TOOLS, catalog_of
 from turnmeter.recorder.causes import Why, explain
 from turnmeter.recorder.conversations import Conversations, is_open_ended
@@ -25,6 +25,9 @@ from turnmeter.wire.reply import Reply, identifier
 from turnmeter.wire.request import MEDIA, SYSTEM, TOOL_RESULT, USER, Request
 from turnmeter.wire.response import Response
 from turnmeter.wire.routes import POLL, Route, read_request
+
+# On a response from `turnmeter proxy`: the id of its own event for the call, a space, and the upstream's host.
+PROXY_HEADER = "turnmeter-proxy"
 
 _is_response_id = re.compile(r"[\w.:/=+-]{1,128}", re.ASCII).fullmatch
 
@@ -75,7 +78,7 @@ class Attempt:
         call.cause, call.provoked_by, call.layer = why.cause, why.provoked_by, why.layer
         call.conversation_id, call.max_output_tokens = step.conversation_id, _small(request.max_output_tokens)
         call.cache_break, call.rewritten_message, call.stable_prefix_chars = step.prefix
-        if prompt.parts or prompt.system_parts or request.tools:
+        if not request.unread:
             call.catalog_id, call.tool_count = catalog.written_id(), len(catalog.tools)
         chars = prompt.chars
         call.catalog_chars, call.system_chars, call.tool_result_chars = catalog.chars, chars[SYSTEM], chars[TOOL_RESULT]
@@ -121,6 +124,8 @@ class Attempt:
         self.call.status = status
         self.call.first_byte_ms = self._elapsed_ms()
         try:
+            if proxied := headers.get(PROXY_HEADER):
+                self.call.proxy_event_id, self.call.host = map(identifier, proxied.partition(" ")[::2])
             self._response = Response(self.request, status, headers, encoding)
         except Exception as error:
             self._give_up_reading(error)
@@ -130,6 +135,8 @@ class Attempt:
             return None
         try:
             response.feed(chunk)
+            if response.reply.hosted_marks:
+                hosted_tools.take_marks(self.call, response.reply)
         except Exception as error:
             return self._give_up_reading(error)
         if response.reply.has_output and self.call.first_token_ms is None and response.stream:
@@ -169,6 +176,10 @@ class Attempt:
         call.duration_ms = self._elapsed_ms()
         try:
             reply = response.end() if response else Reply()
+        except Exception as error:
+            reply = Reply()
+            self._give_up_reading(error)
+        try:
             call.stream = response.stream if response else self.request.stream
             self._describe(reply, unless_complete, raised)
             if call.status in (301, 302, 303, 307, 308):  # the request that follows is the call

@@ -38,6 +38,7 @@ class Turn:
     used = False
     closed_at: float | None = None
     failed_at = float("-inf")  # when a call last failed or was refused
+    _end_event_id: str | None = None
     _agent_ledgers: dict[tuple[int, str], Ledger] | None = None
     _tool_answers: dict[int, int] | None = None
 
@@ -62,6 +63,7 @@ class Turn:
     def resume(self, earlier: "Turn") -> None:
         """A framework run that only carries on an earlier one, in the program's own loop, is the same turn."""
         self.id, self.name = earlier.id, earlier.name or self.name
+        self._end_event_id = earlier._end_event_id
         self.started_at, self.started = earlier.started_at, earlier.started
         self.accounts = tuple((self, ledger) for _, ledger in earlier.accounts) or self.accounts
         self._agent_ledgers, self._tool_answers = earlier._agent_ledgers, earlier._tool_answers
@@ -143,4 +145,6 @@ class Turn:
                 self.settle(self.accounts, None)
         duration_ms = round((self.closed_at - self.started) * 1000, 1)
         ended = TurnEnd(started_at=self.started_at, duration_ms=duration_ms, error_type=error_type)
+        ended.resumes = self._end_event_id
         writer.write(self.stamp(ended, self.agent))
+        self._end_event_id = ended.event_id

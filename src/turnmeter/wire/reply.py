@@ -32,6 +32,7 @@ class Reply:
     compaction: Compaction | None = None
     tool_calls: tuple[str, ...] = ()
     first_call_id: str | None = None
+    hosted_marks: tuple[Any, ...] = ()  # the starts and ends of tools that the provider calls, until they are taken
     opening = ""  # the start of the text, by which a later request that quotes it is recognised
     chars = 0
     has_output = False

@@ -111,7 +111,7 @@ def read_request(route: Route, body: bytes | None) -> Request | None:
 
 def _unread(route: Route, plausible: bool) -> Request | None:
     """A call whose request cannot be read still counts, and its reply still has the bill."""
-    return Request(route.api) if route.distinctive or plausible else None
+    return Request(route.api, unread=True) if route.distinctive or plausible else None
 
 
 def new_reply(request: Request) -> Reply:

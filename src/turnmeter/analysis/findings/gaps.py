@@ -28,7 +28,7 @@ def gaps(store: Store) -> Iterator[Finding]:
                 evidence=f"The reason was {row['reason']}. Every total is a lower bound.",
                 fix=_FIXES.get(row["reason"], "Look for turnmeter's warning in the program's stderr."),
             )
-        else:
+        elif row["reason"] != "empty_run":
             yield Finding(
                 rule="not_observed",
                 title="Some model traffic was not observed",

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from turnmeter.analysis.findings import endings, gaps, outliers, repeats
 from turnmeter.analysis.sums import sums
-from turnmeter.analysis.topics import calls, cost, latency, stops
+from turnmeter.analysis.topics import cache, calls, cost, hop, latency, stops, team, tools
 from turnmeter.report import Finding, Table
 from turnmeter.store import Store
 
@@ -24,6 +24,10 @@ TOPICS = {
     "cost": Topic(cost.tables, (repeats.reasks, outliers.unusual, gaps.missing_usage)),
     "latency": Topic(latency.tables, (repeats.retries,)),
     "stops": Topic(stops.tables, (endings.breaches, endings.failures, endings.truncated, endings.cut_streams)),
+    "cache": Topic(cache.tables, cache.RULES),
+    "tools": Topic(tools.tables, tools.RULES),
+    "hop": Topic(hop.tables, hop.RULES),
+    "team": Topic(team.tables, team.RULES),
 }
 
 

@@ -15,7 +15,7 @@ from turnmeter.events.base import Event
 from turnmeter.segments import create_directory, data_directory
 from turnmeter.store import compaction
 from turnmeter.store.engine import connect
-from turnmeter.store.imports import logs
+from turnmeter.store.imports import deliveries, elevenlabs, logs, otlp
 from turnmeter.store.snapshot import explained
 
 _BATCH_EVENTS = 200_000
@@ -29,7 +29,7 @@ class Format(Protocol):
         """None stands for a damaged record. An event's id must be the same each time that it is imported."""
 
 
-FORMATS: tuple[Format, ...] = (logs,)  # logs takes any file, so it goes last
+FORMATS: tuple[Format, ...] = (otlp, elevenlabs, deliveries, logs)  # logs takes any file, so it goes last
 
 
 @dataclass

@@ -34,7 +34,11 @@ WITH totals AS (
     FROM turn_calls
     GROUP BY member_of
 ),
-ends AS (SELECT * FROM stored_turn WHERE turn_id IS NOT NULL AND $in_selected_turns)
+ends AS (
+    SELECT * FROM stored_turn
+    WHERE turn_id IS NOT NULL AND $in_selected_turns
+        AND event_id NOT IN (SELECT event_id FROM resumed_ends)
+)
 SELECT
     coalesce(totals.turn_id, ends.turn_id) AS turn_id,
     coalesce(ends.turn_name, totals.turn_name) AS turn_name,

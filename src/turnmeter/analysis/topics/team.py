@@ -1,0 +1,5 @@
+RULES = ()
+
+
+def tables(store):
+    return ()

@@ -1,0 +1,3 @@
+from turnmeter.events.base import Event
+
+EVENT_TYPES: tuple[type[Event], ...] = ()

@@ -1,0 +1,6 @@
+def hook(module):
+    pass
+
+
+def hook_fastmcp(module):
+    pass

@@ -1,0 +1,2 @@
+def start_if_configured() -> None:
+    pass

@@ -1,0 +1,2 @@
+def take_marks(call, reply) -> None:
+    pass

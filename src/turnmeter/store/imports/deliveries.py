@@ -1,0 +1,2 @@
+def recognises(head):
+    return False

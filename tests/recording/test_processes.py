@@ -1,0 +1,259 @@
+"""`turnmeter run` and the writer, with real processes."""
+
+import os
+import pty
+import signal
+import socket
+import stat
+import subprocess
+import sys
+import textwrap
+import venv
+from pathlib import Path
+
+import httpx2
+import pytest
+
+from support import sql, turnmeter
+from support.provider import events
+
+PRELUDE = """
+import os, signal, sys, urllib3
+def call():
+    body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "hi"}]}
+    return urllib3.PoolManager().request("POST", os.environ["URL"] + "/v1/chat/completions", json=body).status
+"""
+RUN = [sys.executable, "-m", "turnmeter", "run", "--"]
+
+
+@pytest.fixture
+def program(provider, monkeypatch):
+    monkeypatch.setenv("URL", provider.url)
+
+    def write(source, name="app.py"):
+        Path(name).write_text(PRELUDE + textwrap.dedent(source))
+        return [sys.executable, name]
+
+    return write
+
+
+def count_calls():
+    return sql("SELECT count(*) AS n FROM calls")[0]["n"]
+
+
+def test_stdin_stdout_and_the_exit_status_pass_through(program):
+    command = program("call(); print(input().upper(), sys.argv[1:]); sys.exit(7)")
+    done = turnmeter("run", "--", *command, "--help", input="hello\n", status=7)
+    assert done.stdout == "HELLO ['--help']\n"
+    assert "1 turn   1 call" in done.stderr
+
+
+def test_the_directory_is_private_and_ignores_itself(program, data_dir):
+    subprocess.run(["git", "init", "-q"], check=True)
+    turnmeter("run", "--", *program("os.chdir('/'); call()"))
+    assert stat.S_IMODE(data_dir.stat().st_mode) == 0o700
+    assert subprocess.run(["git", "status", "--short"], capture_output=True, text=True).stdout == "?? app.py\n"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
+def test_a_signal_reaches_the_program_and_ends_run_the_same_way(program, number):
+    command = program(f"signal.signal({int(number)}, signal.SIG_DFL); call(); print(flush=True); signal.pause()")
+    with subprocess.Popen([*RUN, *command], stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True) as run:
+        run.stdout.readline()
+        run.send_signal(number)
+        assert b"1 call" in run.communicate(timeout=60)[1]
+    assert run.returncode == -number
+
+
+def test_control_c_at_a_terminal_reaches_the_program_once(program):
+    command = program("""
+        import time
+        seen = []
+        signal.signal(signal.SIGINT, lambda *_: seen.append(1))
+        print("ready", flush=True)
+        while not seen: time.sleep(0.01)
+        time.sleep(0.5)
+        sys.exit(len(seen) + 10)
+    """)
+    terminal, inner = pty.openpty()
+    take_terminal = "import os, sys; os.login_tty(0); os.execv(sys.argv[1], sys.argv[1:])"
+    with subprocess.Popen([sys.executable, "-c", take_terminal, *RUN, *command], stdin=inner) as run:
+        assert b"ready" in os.read(terminal, 100)
+        os.write(terminal, b"\x03")
+        assert run.wait(60) == 11
+    os.close(terminal), os.close(inner)
+
+
+def test_modules_pytest_and_child_processes_are_recorded(program):
+    program("def test_it(): call()", "test_it.py")
+    program("""
+        import subprocess
+        call()
+        subprocess.run([sys.executable, "-m", "pytest", "-q", "-p", "no:langsmith_plugin", "test_it.py"], check=True)
+    """)
+    turnmeter("run", "--", "sh", "-c", f"{sys.executable} -m app")
+    assert sql("SELECT count(*) AS calls, count(DISTINCT run_id) AS runs FROM calls") == [{"calls": 2, "runs": 1}]
+
+
+def test_uvicorn_workers_are_recorded(program):
+    program("""
+        async def app(scope, receive, send):
+            await send({"type": "http.response.start", "status": call()})
+            await send({"type": "http.response.body"})
+    """)
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        options = ["app:app", "--workers", "2", "--lifespan", "off", "--fd", str(listener.fileno())]
+        with subprocess.Popen([*RUN, sys.executable, "-m", "uvicorn", *options], pass_fds=[listener.fileno()]) as run:
+            try:
+                for _ in range(6):
+                    httpx2.get(f"http://127.0.0.1:{listener.getsockname()[1]}", timeout=60).raise_for_status()
+            finally:
+                run.terminate()
+    assert count_calls() == 6
+
+
+@pytest.mark.parametrize(
+    ("command", "reason"),
+    [
+        (["true"], "No Python loaded"),
+        ([sys.executable, "-I", "-c", "pass"], "-I"),
+        ([sys.executable, "-c", "import httpx2"], "sent no model request"),
+    ],
+)
+def test_a_run_that_recorded_nothing_says_why(command, reason):
+    said = " ".join(turnmeter("run", "--", *command).stderr.split())
+    assert "no model call was recorded" in said
+    assert reason in said
+
+
+def test_a_missing_command_exits_as_a_shell_would():
+    assert "cannot run no-such-program" in turnmeter("run", "--", "no-such-program", status=127).stderr
+
+
+def test_a_mistake_in_the_settings_is_told_before_the_program_starts():
+    Path("turnmeter.toml").write_text("[[budgets]]\nmax_call = 3\n")
+    done = turnmeter("run", "--", "echo", "started", status=2)
+    assert (done.stdout, "max_call" in done.stderr) == ("", True)
+
+
+def test_an_environment_without_turnmeter_is_recorded_and_keeps_its_sitecustomize(program, tmp_path):
+    venv.create("bare", symlinks=True)
+    [packages] = Path("bare").glob("lib/*/site-packages")
+    (packages / "urllib3").symlink_to(Path(__import__("urllib3").__file__).parent)
+    (packages / "sitecustomize.py").write_text("print('theirs')")
+    assert turnmeter("run", "--", "bare/bin/python", program("call()")[1]).stdout == "theirs\n"
+    assert count_calls() == 1
+
+
+def test_forked_children_lose_and_repeat_nothing(program):
+    turnmeter("run", "--", *program("""
+        call()
+        for _ in range(4):
+            if os.fork() == 0:
+                call(); call(); os._exit(0)
+        for _ in range(4):
+            os.wait()
+    """))  # fmt: skip
+    assert sql("SELECT count(*) AS calls, count(DISTINCT turn_id) AS turns FROM calls") == [{"calls": 9, "turns": 9}]
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_turn_follows_its_jobs_into_a_process_pool(program, method):
+    turnmeter("run", "--", *program(f"""
+        import multiprocessing, turnmeter
+        from concurrent.futures import ProcessPoolExecutor
+        if __name__ == "__main__":
+            with ProcessPoolExecutor(1, multiprocessing.get_context("{method}")) as pool:
+                for name in "ab":
+                    with turnmeter.turn(name):
+                        call(), pool.submit(call).result()
+                pool.submit(call).result()
+    """))  # fmt: skip
+    turns = sql("SELECT turn_name, calls FROM turns ORDER BY started_at")
+    assert [tuple(turn.values()) for turn in turns] == [("a", 2), ("b", 2), (None, 1)]
+
+
+def test_a_finished_call_survives_sigkill_and_a_torn_line_is_counted(program, data_dir):
+    command = program("""
+        import turnmeter
+        turnmeter.install()
+        with turnmeter.turn("answer"):
+            call(); os.kill(os.getpid(), signal.SIGKILL)
+    """)
+    assert subprocess.run(command).returncode == -signal.SIGKILL
+    [segment] = data_dir.glob("segments/*.jsonl")
+    segment.write_bytes(segment.read_bytes() + segment.read_bytes()[:50])
+    assert sql("SELECT turn_name, calls FROM turns") == [{"turn_name": "answer", "calls": 1}]
+    assert "1 line" in turnmeter("report").stdout
+
+
+def test_eight_writers_and_their_rotations_lose_nothing(program, data_dir):
+    command = program("""
+        import turnmeter
+        from concurrent.futures import ThreadPoolExecutor
+        from turnmeter.recorder import writer
+        writer.SEGMENT_BYTES, writer._CHECK_SECONDS = 20_000, 0.001
+        turnmeter.install()
+        list(ThreadPoolExecutor(4).map(turnmeter.tool(abs), range(500)))
+    """)
+    writers = [subprocess.Popen(command) for _ in range(8)]
+    while any(writer.poll() is None for writer in writers):
+        turnmeter("sql", "SELECT count(*) FROM tool_runs", status=None)
+    assert sql("SELECT count(*) AS n, count(DISTINCT event_id) AS ids FROM tool_runs") == [{"n": 4000, "ids": 4000}]
+
+
+def test_an_unwritable_directory_costs_one_warning_and_a_counted_loss(program, data_dir):
+    data_dir.write_text("a file is in the way, even for root")
+    command = program("""
+        print(call(), call(), call())
+        os.remove(os.environ["TURNMETER_DIR"])
+    """)
+    done = turnmeter("run", "--", *command)
+    assert done.stdout == "200 200 200\n"
+    assert done.stderr.count("events are being lost") == 1
+    assert sql("SELECT sum(count) AS lost FROM stored_gap") == [{"lost": 3}]
+
+
+def test_a_write_that_is_cut_short_spoils_no_other_line(program):
+    command = program("""
+        import resource, time
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1500, -1))
+        print([call() for _ in range(6)].count(200))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (-1, -1))
+        time.sleep(1.1); call()
+    """)
+    assert turnmeter("run", "--", *command).stdout == "6\n"
+    [lost] = sql("SELECT sum(count) AS n FROM stored_gap WHERE reason = 'disk_full'")
+    assert 0 < lost["n"] == 7 - count_calls()
+
+
+def test_recording_carries_on_after_the_directory_is_deleted(program, data_dir):
+    source = """
+        import shutil, time, turnmeter
+        turnmeter.install(); call()
+        shutil.rmtree(os.environ["TURNMETER_DIR"]); time.sleep(1.1); call()
+    """
+    subprocess.run(program(source), check=True)
+    assert len(events(data_dir, "call")) == 1
+
+
+def test_importing_and_installing_have_no_side_effects(tmp_path):
+    source = """
+        import sys, threading
+        seen = []
+        def audit(event, args):
+            writes = event == "open" and isinstance(args[2], int) and args[2] & 3
+            if writes or event.startswith(("socket.", "_thread.start", "os.mkdir", "subprocess.")):
+                seen.append((event, args))
+        from opentelemetry import trace
+        provider = trace.get_tracer_provider()
+        sys.addaudithook(audit)
+        import turnmeter
+        assert [name for name in sys.modules if name.startswith("turnmeter")] == ["turnmeter"]
+        turnmeter.install()
+        assert not seen, seen
+        assert trace.get_tracer_provider() is provider
+        assert not {"duckdb", "genai_prices", "httpx2", "pydantic", "click", "rich"} & sys.modules.keys()
+    """
+    subprocess.run([sys.executable, "-B", "-c", textwrap.dedent(source)], check=True)
