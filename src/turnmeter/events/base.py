@@ -33,3 +33,7 @@ class TurnEvent(Event, kw_only=True):
     inferred: Annotated[bool, asks("Was the turn inferred from the conversation, not marked?")] = False
     agent: Annotated[str | None, asks("Which agent did the work?")] = None
     labels: Annotated[dict[str, str] | None, asks("How did the program label the turn?")] = None
+    trace_id: Annotated[str | None, asks("Which OpenTelemetry trace is it part of?")] = None
+    span_id: Annotated[str | None, asks("Which span told of it, if it came in as one?")] = None
+    parent_span_id: Annotated[str | None, asks("Which of the application's spans is it directly under?")] = None
+    instrumentor: Annotated[str | None, asks("Which library made the span? Two may tell of one call.")] = None

@@ -1,2 +1,92 @@
-def recognises(head):
-    return False
+"""OTLP traces: a request in JSON or protobuf, or a collector's file of many, gzipped or not."""
+
+import codecs
+import gzip
+import re
+import zlib
+from collections.abc import Callable, Iterable, Iterator
+from io import BufferedIOBase, BufferedReader
+
+from turnmeter.errors import TurnmeterError
+from turnmeter.events.base import Event
+from turnmeter.otlp import decoding, incoming
+from turnmeter.otlp.decoding import LARGEST_REQUEST, Span
+from turnmeter.store.lines import decode_line
+
+_GZIP = b"\x1f\x8b"
+_HEAD_BYTES = 8192
+_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"resource(?:Spans|Logs|Metrics)"')
+# A request, perhaps behind its length, whose resource has an attribute of the standard ones.
+_PROTOBUF = re.compile(rb"(?:[\0-\4]...)?\n.*?\n[\x0c-\x16](?:service|telemetry\.sdk)\.[a-z.]+\x12", re.DOTALL)
+
+
+def recognises(head: bytes) -> bool:
+    if head.startswith(_GZIP):
+        try:
+            head = zlib.decompressobj(31).decompress(head, _HEAD_BYTES)
+        except zlib.error:
+            return False
+    return bool(_JSON.match(head) or _PROTOBUF.match(head))
+
+
+def events(file: BufferedReader) -> Iterator[Event | None]:
+    source = gzip.GzipFile(fileobj=file) if file.peek().startswith(_GZIP) else file
+    try:
+        if _JSON.match(head := source.peek(_HEAD_BYTES)):
+            yield from _in_requests(_json_requests(source), decoding.from_json)
+        else:
+            yield from _in_requests(_protobuf_requests(source, framed=head[:1] != b"\n"), decoding.from_protobuf)
+    except (EOFError, zlib.error):  # a gzip file that was cut short
+        yield None
+
+
+def in_spans(spans: Iterable[Span]) -> Iterator[Event | None]:
+    """None stands for a span that is ours to read, and damaged. Spans about other things are passed over."""
+    for span in spans:
+        if (line := span.facts.get("event")) == "":
+            continue
+        if isinstance(line, str) and (own := decode_line(line.encode())):
+            yield own
+        elif kind := incoming.kind_of(span):
+            yield incoming.event_of(span, kind)
+
+
+def _in_requests(requests: Iterable[bytes], decode: Callable[[bytes], Iterator[Span]]) -> Iterator[Event | None]:
+    for request in requests:
+        try:
+            yield from in_spans(decode(request))
+        except TurnmeterError:
+            yield None
+
+
+def _json_requests(file: BufferedIOBase) -> Iterator[bytes]:
+    """A request starts at the left margin, whether it takes one line or many."""
+    request = bytearray()
+    while line := file.readline(LARGEST_REQUEST + 1).removeprefix(codecs.BOM_UTF8):
+        if _opens_request(line) and request.strip():
+            yield bytes(request)
+            request.clear()
+        request += line
+        _check_size(len(request))
+    yield bytes(request)
+
+
+def _opens_request(line: bytes) -> bool:
+    return line.startswith(b"{") and (line[:4].strip() == b"{" or _JSON.match(line) is not None)
+
+
+def _protobuf_requests(file: BufferedIOBase, framed: bool) -> Iterator[bytes]:
+    """A collector puts four bytes of length before each request."""
+    if not framed:
+        _check_size(len(request := file.read(LARGEST_REQUEST + 1)))
+        yield request
+    while length := file.read(4):
+        _check_size(size := int.from_bytes(length))
+        if len(request := file.read(size)) < size:
+            raise EOFError
+        yield request
+
+
+def _check_size(size: int) -> None:
+    if size > LARGEST_REQUEST:
+        raise TurnmeterError(f"An OTLP request is over {LARGEST_REQUEST >> 20} MiB. Write it as smaller batches.")
