@@ -12,10 +12,10 @@ import pytest
 from google import genai
 from hypothesis import given
 from hypothesis import strategies as st
-
 from support import sql
 from support.clients import user
 from support.provider import Raw, sse
+
 from turnmeter.wire.request import Request
 from turnmeter.wire.response import Response
 
@@ -146,7 +146,10 @@ def bedrock(provider):
 @pytest.mark.parametrize("fails", [False, True])
 def test_a_converse_stream_through_boto3(provider, recorded, fails):
     start = frame("contentBlockStart", {"start": {"toolUse": {"name": "f", "toolUseId": "1"}}, "contentBlockIndex": 0})
-    ending = [frame("messageStop", {"stopReason": "tool_use"}), frame("metadata", {"usage": {"inputTokens": 3, "outputTokens": 2}})]
+    ending = [
+        frame("messageStop", {"stopReason": "tool_use"}),
+        frame("metadata", {"usage": {"inputTokens": 3, "outputTokens": 2}}),
+    ]
     provider.play(Raw([start, *([frame("throttlingException", {"message": "x"}, "exception")] if fails else ending)]))
     client = bedrock(provider)
     stream = client.converse_stream(modelId="m", messages=[{"role": "user", "content": [{"text": "hi"}]}])["stream"]
@@ -155,13 +158,11 @@ def test_a_converse_stream_through_boto3(provider, recorded, fails):
             list(stream)
     else:
         assert len(list(stream)) == 3
-    del stream
-    import gc
-
-    gc.collect()
     [call] = recorded()
     assert call["tool_calls"] == ["f"]
-    assert (call.get("usage"), call.get("error_type")) == ((None, "throttlingException") if fails else (tokens(3, 2), None))
+    assert (call.get("usage"), call.get("error_type")) == (
+        (None, "throttlingException") if fails else (tokens(3, 2), None)
+    )
 
 
 def test_invoke_takes_usage_from_headers_when_the_body_has_none(provider, recorded):
@@ -194,7 +195,9 @@ def test_gemini_interactions_through_its_own_client(provider, recorded):
 def test_a_background_response_is_one_call_billed_once(provider, recorded):
     queued = {"id": "resp_1", "model": "m", "status": "queued", "background": True}
     done = {**queued, "status": "completed", "usage": tokens(30, 7)}
-    provider.play(*(Raw(plain(each)) for each in (queued, queued, done, done, {**done, "id": "resp_2", "background": False})))
+    provider.play(
+        *(Raw(plain(each)) for each in (queued, queued, done, done, {**done, "id": "resp_2", "background": False}))
+    )
     httpx2.post(provider.url + RESPONSES, json={**ASK, "background": True})
     for name in ("resp_1", "resp_1", "resp_1", "resp_2"):
         httpx2.get(f"{provider.url}{RESPONSES}/{name}")

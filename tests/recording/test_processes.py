@@ -13,7 +13,6 @@ from pathlib import Path
 
 import httpx2
 import pytest
-
 from support import sql, turnmeter
 from support.provider import events
 
@@ -58,7 +57,9 @@ def test_the_directory_is_private_and_ignores_itself(program, data_dir):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_reaches_the_program_and_ends_run_the_same_way(program, number):
     command = program(f"signal.signal({int(number)}, signal.SIG_DFL); call(); print(flush=True); signal.pause()")
-    with subprocess.Popen([*RUN, *command], stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True) as run:
+    with subprocess.Popen(
+        [*RUN, *command], stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
+    ) as run:
         run.stdout.readline()
         run.send_signal(number)
         assert b"1 call" in run.communicate(timeout=60)[1]
@@ -184,7 +185,7 @@ def test_a_finished_call_survives_sigkill_and_a_torn_line_is_counted(program, da
     [segment] = data_dir.glob("segments/*.jsonl")
     segment.write_bytes(segment.read_bytes() + segment.read_bytes()[:50])
     assert sql("SELECT turn_name, calls FROM turns") == [{"turn_name": "answer", "calls": 1}]
-    assert "1 line" in turnmeter("report").stdout
+    assert "1 event could not be" in turnmeter("report").stdout
 
 
 def test_eight_writers_and_their_rotations_lose_nothing(program, data_dir):

@@ -21,7 +21,9 @@ def stored_bytes(directory):
 
     files = [path for path in directory.rglob("*") if path.is_file()]
     rows = [duckdb.execute("FROM read_parquet(?)", [str(p)]).fetchall() for p in files if p.suffix == ".parquet"]
-    return str([files, rows]) + "".join(path.read_bytes().decode("latin-1") for path in files)
+    return str([[path.relative_to(directory) for path in files], rows]) + "".join(
+        path.read_bytes().decode("latin-1") for path in files
+    )
 
 
 def reading_outputs():

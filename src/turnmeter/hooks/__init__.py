@@ -21,7 +21,7 @@ HOOKS = {
     "groq._base_client": "retry_layers.hook_sdk",
     "botocore.client": "retry_layers.hook_botocore",
     "tenacity": "retry_layers.hook_tenacity",
-    "litellm.litellm_core_utils.exception_mapping_utils": "retry_layers.hook_litellm",
+    "litellm": "retry_layers.hook_litellm",
     "litellm.router_rust.core": "retry_layers.hook_litellm_router",
     "langchain.agents.middleware._retry": "retry_layers.hook_langchain_middleware",
     "langgraph.pregel._retry": "retry_layers.hook_langgraph",
@@ -52,13 +52,13 @@ def install(directory: str | os.PathLike[str] | None = None, sink: str | None = 
     """
     from turnmeter.budgets import configured_budgets
     from turnmeter.recorder import exporter
-    from turnmeter.recorder.alerts import alert_settings
+    from turnmeter.recorder.alerts import configure_alerts
     from turnmeter.recorder.turns import set_budgets
     from turnmeter.recorder.writer import writer
 
     if not writer.recording:
         set_budgets(configured_budgets())
-        alert_settings()  # so that a mistake in them is told now
+        configure_alerts()
         exporter.start_if_configured()
         atexit.register(_finish)
     if not writer.recording or directory or sink:

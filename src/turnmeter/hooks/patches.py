@@ -1,5 +1,6 @@
 """Patching that is repeatable and reversible, with one implementation for sync and async functions."""
 
+import inspect
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -13,7 +14,6 @@ Function = Callable[..., Any]
 
 undo: list[Callable[[], object]] = []
 _patched: set[tuple[object, str]] = set()
-_COROUTINE_FLAG = 0x80
 
 
 def patch(owner: Any, name: str, make: Callable[[Function], Function]) -> None:
@@ -74,8 +74,7 @@ def enclose(function: Function, enter: Callable[..., AbstractContextManager[Any]
                 result(entered, value)
             return value
 
-    code = getattr(function, "__code__", None)
-    return awaited if code and code.co_flags & _COROUTINE_FLAG else plain
+    return awaited if inspect.iscoroutinefunction(function) else plain
 
 
 def tolerant(

@@ -5,13 +5,15 @@ layer is touched at two points at most, and only on its failure path: where it w
 """
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from turnmeter.budgets import BudgetExceeded
-from turnmeter.hooks.patches import before, patch
-from turnmeter.recorder.scopes import refuse_retry
+from turnmeter.hooks.patches import around, before, patch
+from turnmeter.recorder.scopes import refuse_retry, repeat_refusal
 
 _LIBRARIES = ("openai", "anthropic", "groq", "botocore", "litellm", "langchain", "langgraph", "agents")
 _MAX_WRAPPINGS = 8
@@ -65,8 +67,22 @@ def hook_tenacity(tenacity: ModuleType) -> None:
     before(tenacity.RetryCallState, "prepare_for_next_attempt", _before_backoff)
 
 
-def hook_litellm(mapping: ModuleType) -> None:
-    before(mapping, "exception_type", _before_wrapping)
+@contextmanager
+def _unswallowed(*args: Any, **kwargs: Any) -> Iterator[None]:
+    """When an async retry fails, litellm raises the first attempt's error."""
+    try:
+        yield
+    except BudgetExceeded:
+        raise
+    except Exception as error:
+        repeat_refusal(error)
+        raise
+
+
+def hook_litellm(litellm: ModuleType) -> None:
+    before(import_module("litellm.litellm_core_utils.exception_mapping_utils"), "exception_type", _before_wrapping)
+    around(litellm, "acompletion", _unswallowed)
+    around(litellm, "aresponses", _unswallowed)
 
 
 def hook_litellm_router(core: ModuleType) -> None:

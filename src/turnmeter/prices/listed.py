@@ -24,6 +24,8 @@ _RATE_KEYS = {
     "web_searches": "web_searches_kcount",
     "requests": "requests_kcount",
 }
+# The list tells most makers by a model's name, but not those of embeddings or of Bedrock's ids.
+_MAKERS_NOT_TOLD_BY_NAME = ("aws", "google", "openai", "voyageai")
 # What may follow a listed name without making it another model: a date, a revision or a release channel.
 _RELEASE = re.compile(r"(?:[-@:_](?:\d{3,8}|\d\d-\d\d|\d\d-\d{4}|v\d+|0|latest|preview|exp))*")
 
@@ -66,7 +68,8 @@ def find(host: str | None, model: str, service_tier: str | None) -> Listed | Non
         with suppress(LookupError):
             if listed := _on_list(snapshot.find_provider(candidate, None, None), candidate, "maker", service_tier):
                 return listed
-    return None
+    makers = (provider for provider in snapshot.providers if provider.id in _MAKERS_NOT_TOLD_BY_NAME)
+    return next(filter(None, (_on_list(maker, name, "maker", service_tier) for maker in makers)), None)
 
 
 def _on_list(provider: types.Provider, name: str, basis: Basis, service_tier: str | None) -> Listed | None:

@@ -3,7 +3,7 @@
 import os
 import time
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 
 import msgspec
 
@@ -29,6 +29,7 @@ class AlertSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     interval_seconds: float = 60
 
 
+_settings = AlertSettings()
 _callbacks: list[Callable[[Alert], object]] = []
 _limits: dict[tuple[str, str | None], tuple[float, int]] = {}  # when the next may go, and how many were held
 
@@ -39,9 +40,10 @@ def on_alert(callback: Callable[[Alert], object]) -> Callable[[Alert], object]:
     return callback
 
 
-@cache
-def alert_settings() -> AlertSettings:
-    return settings.section("alerts", AlertSettings, AlertSettings())
+def configure_alerts() -> None:
+    global _settings
+    _settings = settings.section("alerts", AlertSettings, AlertSettings())
+    _limits.clear()
 
 
 def alert(rule: str, message: str, turn_id: str, turn_name: str | None, agent: str | None) -> None:
@@ -52,14 +54,14 @@ def alert(rule: str, message: str, turn_id: str, turn_name: str | None, agent: s
         if now < not_before:
             _limits[kind] = not_before, held + 1
             return
-        _limits[kind] = now + alert_settings().interval_seconds, 0
+        _limits[kind] = now + _settings.interval_seconds, 0
     turn = " ".join(filter(None, (turn_id[:8], turn_name)))
     text = f"turn {turn} {message}" + (f" ({held} more like this since the last alert)" if held else "")
     outbox.put(Alert(rule=rule, message=text, turn_id=turn_id, turn_name=turn_name, agent=agent, suppressed=held))
 
 
 def _deliver(alerts: list[Alert]) -> None:
-    url = os.environ.get("TURNMETER_WEBHOOK_URL") or alert_settings().webhook_url
+    url = os.environ.get("TURNMETER_WEBHOOK_URL") or _settings.webhook_url
     destinations: list[Callable[[Alert], object]] = [_log, *_callbacks]
     if url:
         destinations.append(partial(_post, url))

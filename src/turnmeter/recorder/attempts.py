@@ -224,6 +224,7 @@ class Attempt:
             else:
                 step.opening, step.stop_reason = opening_fingerprint(reply.opening), reply.stop_reason
                 step.tool_calls, step.first_call_id = reply.tool_calls, reply.first_call_id
+                step.turn.awaits_tools = bool(reply.tool_calls)
                 step.ids = tuple(filter(None, (call.response_id, reply.first_call_id, self.request.conversation)))
             if call.usage:
                 idle_too_long = step.cache_seconds and (call.wait_ms or 0) > step.cache_seconds * 1000

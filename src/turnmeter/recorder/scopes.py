@@ -99,6 +99,8 @@ def leave(scope: Scope, closes_turn: bool, error: BaseException | None) -> None:
             scope.turn.close(type(ending).__name__ if ending else None)
         except Exception as fault:
             internal_error(fault)
+        if scope.turn.origin == "framework" and scope.turn.used:
+            last_turn.set(scope.turn)
     if stopped and replace:
         raise BudgetExceeded(*stopped.args) from error
 
@@ -148,6 +150,13 @@ def working_turn() -> tuple[Turn | None, str | None]:
     """The turn and agent of work between calls. Outside any scope, that is the turn of the last call made here."""
     scope = current_scope()
     return (scope.turn, scope.agent) if scope else (last_turn.get(), None)
+
+
+def repeat_refusal(error: Exception) -> None:
+    """Called where a library may have swallowed a refusal, and be raising `error` in its place."""
+    turn, _ = working_turn()
+    if turn and turn.stopped and time.monotonic() - turn.failed_at < _JUST_FAILED_SECONDS:
+        raise BudgetExceeded(*turn.stopped.args) from error
 
 
 def refuse_retry() -> None:

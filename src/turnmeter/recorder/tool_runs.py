@@ -5,7 +5,7 @@ import time
 from msgspec.json import Encoder
 
 from turnmeter.events.turns import ToolRun
-from turnmeter.recorder.scopes import Scope, working_turn
+from turnmeter.recorder.scopes import Scope, current_scope, working_turn
 from turnmeter.recorder.writer import internal_error, writer
 from turnmeter.wire.reply import tool_name
 
@@ -22,7 +22,7 @@ class ToolTimer:
     def __init__(self, tool: str, arguments: object, scope: Scope | None = None) -> None:
         self._run = ToolRun(started_at=round(time.time(), 6), tool=tool_name(tool), argument_chars=chars(arguments))
         turn, agent = (scope.turn, scope.agent) if scope else working_turn()
-        if turn:
+        if turn and (turn.awaits_tools or scope or current_scope()):
             turn.stamp(self._run, agent)
         self._started = time.monotonic()
 

@@ -36,6 +36,7 @@ class Turn:
     accounts: tuple[Account, ...] = ()  # its own and those of the turns around it
     stopped: BudgetExceeded | None = None
     used = False
+    awaits_tools = False  # its last call asked for one
     closed_at: float | None = None
     failed_at = float("-inf")  # when a call last failed or was refused
     _end_event_id: str | None = None

@@ -155,6 +155,7 @@ class ConverseReply(Reply):
         self.stop(event.stop_reason)
         if event.error:
             self.fail(event.error)
+            self.ended = True
         if event.service_tier:
             self.service_tier = event.service_tier.type
         if usage := event.usage:

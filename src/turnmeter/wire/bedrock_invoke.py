@@ -123,6 +123,7 @@ class _Enveloped(Reply):
     def read(self, document: bytes) -> None:
         envelope = _decode_envelope(document)
         if envelope.error:
+            self.ended = True
             return self.fail(envelope.error)
         if envelope.chunk:
             document = envelope.chunk.bytes
