@@ -44,10 +44,15 @@ class Budget(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         return [(limit, allowed) for limit, allowed in stated.items() if allowed is not None]
 
     def covers_turn(self, name: str | None, outermost: bool) -> bool:
-        return outermost if self.turn is None else name is not None and fnmatchcase(name, self.turn)
+        return outermost if self.turn is None else name is not None and _matches(name, self.turn)
 
     def covers_agent(self, name: str | None) -> bool:
-        return self.agent is None or (name is not None and fnmatchcase(name, self.agent))
+        return self.agent is None or (name is not None and _matches(name, self.agent))
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """Only `*` is special, as in a report's filters."""
+    return fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]"))
 
 
 def configured_budgets() -> list[Budget]:

@@ -11,11 +11,11 @@ import pytest
 import tenacity
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-
-import turnmeter
 from support import sql
 from support.clients import CLAUDE, GPT, anthropic_client, ask, openai_client, user
 from support.provider import Call, Fail, Raw, Say
+
+import turnmeter
 
 WEATHER = Call("weather", {"city": "Paris"})
 
@@ -97,7 +97,18 @@ def test_a_previous_response_id_continues_the_turn(provider, recorded):
 
 
 def test_a_tool_result_finds_its_turn_when_the_history_was_trimmed(provider, recorded):
-    reply = {"choices": [{"message": {"role": "assistant", "tool_calls": [{"id": "call_a8Kq93Lm2", "type": "function", "function": {"name": "f", "arguments": "{}"}}]}}]}  # fmt: skip
+    reply = {
+        "choices": [
+            {
+                "message": {
+                    "role": "assistant",
+                    "tool_calls": [
+                        {"id": "call_a8Kq93Lm2", "type": "function", "function": {"name": "f", "arguments": "{}"}}
+                    ],
+                }
+            }
+        ]
+    }
     provider.play(Raw([json.dumps(reply).encode()], headers={"content-type": "application/json"}), Say("done"))
     client = openai_client(provider)
     ask(client, messages=with_result([user("a summary")], ask(client)))

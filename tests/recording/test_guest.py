@@ -9,10 +9,10 @@ import tracemalloc
 import httpx2
 import openai
 import pytest
-
-import turnmeter
 from support.clients import GPT, chat_body, openai_client, user
 from support.provider import Fail, Raw, Say, sse
+
+import turnmeter
 from turnmeter.recorder.conversations import MAX_STEPS
 from turnmeter.wire.openai_chat import ChatReply
 

@@ -76,45 +76,263 @@ CLAUDE_OPENS = claude_stream({"input_tokens": 25, "output_tokens": 1})[:1]
 TEN_FIVE = {"prompt_tokens": 10, "completion_tokens": 5}
 ITERATIONS = [{"type": "compaction", **tokens(180_000, 3500)}, {"type": "message", **tokens(23_000, 1000)}]
 
-# fmt: off
 CASES = {
-    "anthropic adds the cache to its input": (MESSAGES, ASK, plain(claude(**tokens(5, 1), cache_read_input_tokens=900, cache_creation_input_tokens=95, cache_creation={"ephemeral_1h_input_tokens": 40})), {"usage": tokens(1000, 1, cache_read=900, cache_write=95, cache_write_1h=40)}),
-    "openai's input holds the cache": (CHAT, ASK, plain(completion({"prompt_tokens": 1000, "completion_tokens": 120, "prompt_tokens_details": {"cached_tokens": 900}, "completion_tokens_details": {"reasoning_tokens": 100}})), {"usage": tokens(1000, 120, cache_read=900, reasoning=100)}),
-    "gemini's thoughts and tool prompts are added": (GEMINI, {}, plain(gemini(promptTokenCount=7, toolUsePromptTokenCount=3, candidatesTokenCount=20, thoughtsTokenCount=100)), {"usage": tokens(10, 120, reasoning=100), "model": "gemini-2.5-flash"}),
-    "thinking shown only in the total": (CHAT, ASK, plain(completion({**TEN_FIVE, "total_tokens": 40})), {"usage": tokens(10, 30)}),
-    "running totals are not summed": (MESSAGES, STREAMED, claude_stream(tokens(25, 1), {"output_tokens": 8}, {"output_tokens": 15}), {"usage": tokens(25, 15)}),
+    "anthropic adds the cache to its input": (
+        MESSAGES,
+        ASK,
+        plain(
+            claude(
+                **tokens(5, 1),
+                cache_read_input_tokens=900,
+                cache_creation_input_tokens=95,
+                cache_creation={"ephemeral_1h_input_tokens": 40},
+            )
+        ),
+        {"usage": tokens(1000, 1, cache_read=900, cache_write=95, cache_write_1h=40)},
+    ),
+    "openai's input holds the cache": (
+        CHAT,
+        ASK,
+        plain(
+            completion(
+                {
+                    "prompt_tokens": 1000,
+                    "completion_tokens": 120,
+                    "prompt_tokens_details": {"cached_tokens": 900},
+                    "completion_tokens_details": {"reasoning_tokens": 100},
+                }
+            )
+        ),
+        {"usage": tokens(1000, 120, cache_read=900, reasoning=100)},
+    ),
+    "gemini's thoughts and tool prompts are added": (
+        GEMINI,
+        {},
+        plain(gemini(promptTokenCount=7, toolUsePromptTokenCount=3, candidatesTokenCount=20, thoughtsTokenCount=100)),
+        {"usage": tokens(10, 120, reasoning=100), "model": "gemini-2.5-flash"},
+    ),
+    "thinking shown only in the total": (
+        CHAT,
+        ASK,
+        plain(completion({**TEN_FIVE, "total_tokens": 40})),
+        {"usage": tokens(10, 30)},
+    ),
+    "running totals are not summed": (
+        MESSAGES,
+        STREAMED,
+        claude_stream(tokens(25, 1), {"output_tokens": 8}, {"output_tokens": 15}),
+        {"usage": tokens(25, 15)},
+    ),
     "input that first comes last": (MESSAGES, STREAMED, claude_stream({}, tokens(25, 15)), {"usage": tokens(25, 15)}),
-    "usage after the finish": (CHAT, STREAMED, sse(completion(), {"choices": [], "usage": TEN_FIVE}, "[DONE]"), {"usage": tokens(10, 5)}),
-    "no usage is unknown": (CHAT, STREAMED, sse(delta(content="abc"), "[DONE]"), {"usage": None, "outcome": None, "reply_chars": 3}),
-    "zero is zero": (CHAT, ASK, plain(completion({"prompt_tokens": 0, "completion_tokens": 0})), {"usage": tokens(0, 0)}),
-    "compaction is billed but is not context": (MESSAGES, ASK, plain(claude(**tokens(23_000, 1000), iterations=ITERATIONS)), {"usage": tokens(203_000, 4500), "context_tokens": 23_000, "compaction": tokens(180_000, 3500)}),
-    "an advisor is billed to its own model": (MESSAGES, ASK, plain(claude(**tokens(9, 1), iterations=[{"type": "advisor_message", "model": "big", **tokens(50, 5)}])), {"usage": tokens(9, 1), "usage_by_model": [{"model": "m", **tokens(9, 1)}, {"model": "big", **tokens(50, 5)}]}),
-    "a named error in a 200": (MESSAGES, STREAMED, CLAUDE_OPENS + sse(OVERLOADED), {"outcome": "error", "error_type": "overloaded_error", "usage": {"input_tokens": 25}}),
-    "an unnamed error in a 200": (MESSAGES, STREAMED, CLAUDE_OPENS + sse(json.dumps(OVERLOADED)), {"outcome": "error", "error_type": "overloaded_error"}),
-    "an error that is not JSON": (CHAT, STREAMED, [b"event: error\ndata: it broke\n\n"], {"outcome": "error", "error_type": "error"}),
-    "an error beside usage": (CHAT, STREAMED, [b": hello\n\n", *sse({"usage": TEN_FIVE, "error": {"code": 502, "message": "x"}})], {"outcome": "error", "usage": tokens(10, 5)}),
-    "a 200 that is no completion": (CHAT, ASK, plain({"echo": 1}), {"outcome": "error", "error_type": "invalid_response"}),
-    "data over several lines, with CRLF": (CHAT, STREAMED, [b'data: {"choices": [],\r\ndata: "usage": %b}\r\n\r\ndata: [DONE]\r\n\r\n' % json.dumps(TEN_FIVE).encode()], {"usage": tokens(10, 5)}),
-    "groq's usage counts once": (CHAT, STREAMED, sse({**completion(TEN_FIVE), "x_groq": {"usage": TEN_FIVE}}), {"usage": tokens(10, 5)}),
-    "mistral's cache": (CHAT, ASK, plain(completion({**TEN_FIVE, "num_cached_tokens": 4}, content=[{"type": "text", "text": "ab"}])), {"usage": tokens(10, 5, cache_read=4), "reply_chars": 2}),
-    "a reported cost with the user's own key": (CHAT, ASK, plain(completion({**TEN_FIVE, "cost": 0, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.25}})), {"reported_cost_usd": 0.25}),
-    "streamed tool calls": (CHAT, STREAMED, sse(fragment(0, "a", "1"), fragment(0), fragment(0, "a"), fragment(1, "a", "2"), fragment(0, "b", "3"), "[DONE]"), {"tool_calls": ["a", "a", "b"]}),
-    "the old function_call": (CHAT, {**ASK, "functions": [{"name": "f"}]}, plain(completion(function_call={"name": "f", "arguments": "{}"})), {"tool_calls": ["f"], "tool_count": 1}),
-    "a made-up name that is a sentence": (CHAT, ASK, plain(completion(tool_calls=[{"function": {"name": "tell Ada the code"}}])), {"tool_calls": ["(invalid name)"]}),
-    "text completions": ("/v1/completions", {"model": "m", "prompt": "hi", "max_tokens": 5}, plain({"choices": [{"text": "abc", "finish_reason": "length"}], "usage": TEN_FIVE}), {"stop_reason": "length", "max_output_tokens": 5, "reply_chars": 3}),
-    "an incomplete response": (RESPONSES, ASK, plain({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}, "usage": tokens(3, 4)}), {"stop_reason": "max_output_tokens", "outcome": None}),
-    "a failed response": (RESPONSES, STREAMED, sse({"type": "response.failed", "response": {"status": "failed", "error": {"code": "server_error"}}}), {"outcome": "error", "error_type": "server_error"}),
-    "the provider's own tools are not the program's": (RESPONSES, ASK, plain({"status": "completed", "usage": tokens(3, 4), "output": [{"type": "web_search_call"}, {"type": "mcp_call", "name": "x"}, {"type": "tool_search_call", "execution": "client"}, {"type": "function_call", "name": "f"}]}), {"tool_calls": ["tool_search", "f"], "usage": {**tokens(3, 4), "web_searches": 1}}),
-    "gemini's array, whose last count wins": (GEMINI.replace(":g", ":streamG"), {}, plain([gemini(promptTokenCount=15), gemini(promptTokenCount=13)]), {"usage": tokens(13, 0), "reply_chars": 14, "stream": True}),
-    "a blocked prompt": (GEMINI, {}, plain({"promptFeedback": {"blockReason": "SAFETY"}, "usageMetadata": {"promptTokenCount": 4}}), {"stop_reason": "SAFETY", "usage": tokens(4, 0)}),
-    "claude on vertex": ("/v1/projects/p/locations/l/publishers/anthropic/models/claude-x@1:streamRawPredict", {"anthropic_version": "v", "messages": [user("hi")]}, claude_stream(tokens(5, 1), {"output_tokens": 8}), {"usage": tokens(5, 8), "api": "anthropic"}),
-    "an arn names the model": ("/model/arn%3Aaws%3Abedrock%3Aprofile%2Fabc/converse", {"toolConfig": {"tools": [{"toolSpec": {"name": "f"}}, {"cachePoint": {}}]}}, plain({"stopReason": "end_turn", "usage": {"inputTokens": 3, "outputTokens": 1, "cacheReadInputTokens": 7, "cacheReadInputTokenCount": 7}}), {"model": "arn:aws:bedrock:profile/abc", "usage": tokens(10, 1, cache_read=7), "tool_count": 1}),
-    "llama through invoke": (INVOKE + "-with-response-stream", {"prompt": "hi"}, [chunk({"generation": "ab"}), chunk({"stop_reason": "stop", "amazon-bedrock-invocationMetrics": {"inputTokenCount": 6, "outputTokenCount": 2}})], {"usage": tokens(6, 2), "stop_reason": "stop", "reply_chars": 2}),
-    "claude through invoke": (INVOKE + "-with-response-stream", {"anthropic_version": "v", "messages": [user("hi")]}, [chunk(json.loads(event.partition(b"data: ")[2])) for event in claude_stream(tokens(5, 1), {"output_tokens": 8})], {"usage": tokens(5, 8), "model": "some.model", "outcome": None}),
-    "embeddings": ("/v1/embeddings", ASK, plain({"data": [], "usage": {"total_tokens": 8}}), {"usage": {"input_tokens": 8}, "embedding": True, "cause": None, "turn_id": None}),
-    "vertex embeddings": ("/v1/models/text-embedding-005:predict", {"instances": [{}]}, plain({"predictions": [{"embeddings": {"statistics": {"token_count": 4}}}] * 2}), {"usage": {"input_tokens": 8}}),
+    "usage after the finish": (
+        CHAT,
+        STREAMED,
+        sse(completion(), {"choices": [], "usage": TEN_FIVE}, "[DONE]"),
+        {"usage": tokens(10, 5)},
+    ),
+    "no usage is unknown": (
+        CHAT,
+        STREAMED,
+        sse(delta(content="abc"), "[DONE]"),
+        {"usage": None, "outcome": None, "reply_chars": 3},
+    ),
+    "zero is zero": (
+        CHAT,
+        ASK,
+        plain(completion({"prompt_tokens": 0, "completion_tokens": 0})),
+        {"usage": tokens(0, 0)},
+    ),
+    "compaction is billed but is not context": (
+        MESSAGES,
+        ASK,
+        plain(claude(**tokens(23_000, 1000), iterations=ITERATIONS)),
+        {"usage": tokens(203_000, 4500), "context_tokens": 23_000, "compaction": tokens(180_000, 3500)},
+    ),
+    "an advisor is billed to its own model": (
+        MESSAGES,
+        ASK,
+        plain(claude(**tokens(9, 1), iterations=[{"type": "advisor_message", "model": "big", **tokens(50, 5)}])),
+        {"usage": tokens(9, 1), "usage_by_model": [{"model": "m", **tokens(9, 1)}, {"model": "big", **tokens(50, 5)}]},
+    ),
+    "a named error in a 200": (
+        MESSAGES,
+        STREAMED,
+        CLAUDE_OPENS + sse(OVERLOADED),
+        {"outcome": "error", "error_type": "overloaded_error", "usage": {"input_tokens": 25}},
+    ),
+    "an unnamed error in a 200": (
+        MESSAGES,
+        STREAMED,
+        CLAUDE_OPENS + sse(json.dumps(OVERLOADED)),
+        {"outcome": "error", "error_type": "overloaded_error"},
+    ),
+    "an error that is not JSON": (
+        CHAT,
+        STREAMED,
+        [b"event: error\ndata: it broke\n\n"],
+        {"outcome": "error", "error_type": "error"},
+    ),
+    "an error beside usage": (
+        CHAT,
+        STREAMED,
+        [b": hello\n\n", *sse({"usage": TEN_FIVE, "error": {"code": 502, "message": "x"}})],
+        {"outcome": "error", "usage": tokens(10, 5)},
+    ),
+    "a 200 that is no completion": (
+        CHAT,
+        ASK,
+        plain({"echo": 1}),
+        {"outcome": "error", "error_type": "invalid_response"},
+    ),
+    "data over several lines, with CRLF": (
+        CHAT,
+        STREAMED,
+        [b'data: {"choices": [],\r\ndata: "usage": %b}\r\n\r\ndata: [DONE]\r\n\r\n' % json.dumps(TEN_FIVE).encode()],
+        {"usage": tokens(10, 5)},
+    ),
+    "groq's usage counts once": (
+        CHAT,
+        STREAMED,
+        sse({**completion(TEN_FIVE), "x_groq": {"usage": TEN_FIVE}}),
+        {"usage": tokens(10, 5)},
+    ),
+    "mistral's cache": (
+        CHAT,
+        ASK,
+        plain(completion({**TEN_FIVE, "num_cached_tokens": 4}, content=[{"type": "text", "text": "ab"}])),
+        {"usage": tokens(10, 5, cache_read=4), "reply_chars": 2},
+    ),
+    "a reported cost with the user's own key": (
+        CHAT,
+        ASK,
+        plain(completion({**TEN_FIVE, "cost": 0, "is_byok": True, "cost_details": {"upstream_inference_cost": 0.25}})),
+        {"reported_cost_usd": 0.25},
+    ),
+    "streamed tool calls": (
+        CHAT,
+        STREAMED,
+        sse(
+            fragment(0, "a", "1"), fragment(0), fragment(0, "a"), fragment(1, "a", "2"), fragment(0, "b", "3"), "[DONE]"
+        ),
+        {"tool_calls": ["a", "a", "b"]},
+    ),
+    "the old function_call": (
+        CHAT,
+        {**ASK, "functions": [{"name": "f"}]},
+        plain(completion(function_call={"name": "f", "arguments": "{}"})),
+        {"tool_calls": ["f"], "tool_count": 1},
+    ),
+    "a made-up name that is a sentence": (
+        CHAT,
+        ASK,
+        plain(completion(tool_calls=[{"function": {"name": "tell Ada the code"}}])),
+        {"tool_calls": ["(invalid name)"]},
+    ),
+    "text completions": (
+        "/v1/completions",
+        {"model": "m", "prompt": "hi", "max_tokens": 5},
+        plain({"choices": [{"text": "abc", "finish_reason": "length"}], "usage": TEN_FIVE}),
+        {"stop_reason": "length", "max_output_tokens": 5, "reply_chars": 3},
+    ),
+    "an incomplete response": (
+        RESPONSES,
+        ASK,
+        plain({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}, "usage": tokens(3, 4)}),
+        {"stop_reason": "max_output_tokens", "outcome": None},
+    ),
+    "a failed response": (
+        RESPONSES,
+        STREAMED,
+        sse({"type": "response.failed", "response": {"status": "failed", "error": {"code": "server_error"}}}),
+        {"outcome": "error", "error_type": "server_error"},
+    ),
+    "the provider's own tools are not the program's": (
+        RESPONSES,
+        ASK,
+        plain(
+            {
+                "status": "completed",
+                "usage": tokens(3, 4),
+                "output": [
+                    {"type": "web_search_call"},
+                    {"type": "mcp_call", "name": "x"},
+                    {"type": "tool_search_call", "execution": "client"},
+                    {"type": "function_call", "name": "f"},
+                ],
+            }
+        ),
+        {"tool_calls": ["tool_search", "f"], "usage": {**tokens(3, 4), "web_searches": 1}},
+    ),
+    "gemini's array, whose last count wins": (
+        GEMINI.replace(":g", ":streamG"),
+        {},
+        plain([gemini(promptTokenCount=15), gemini(promptTokenCount=13)]),
+        {"usage": tokens(13, 0), "reply_chars": 14, "stream": True},
+    ),
+    "a blocked prompt": (
+        GEMINI,
+        {},
+        plain({"promptFeedback": {"blockReason": "SAFETY"}, "usageMetadata": {"promptTokenCount": 4}}),
+        {"stop_reason": "SAFETY", "usage": tokens(4, 0)},
+    ),
+    "claude on vertex": (
+        "/v1/projects/p/locations/l/publishers/anthropic/models/claude-x@1:streamRawPredict",
+        {"anthropic_version": "v", "messages": [user("hi")]},
+        claude_stream(tokens(5, 1), {"output_tokens": 8}),
+        {"usage": tokens(5, 8), "api": "anthropic"},
+    ),
+    "an arn names the model": (
+        "/model/arn%3Aaws%3Abedrock%3Aprofile%2Fabc/converse",
+        {"toolConfig": {"tools": [{"toolSpec": {"name": "f"}}, {"cachePoint": {}}]}},
+        plain(
+            {
+                "stopReason": "end_turn",
+                "usage": {
+                    "inputTokens": 3,
+                    "outputTokens": 1,
+                    "cacheReadInputTokens": 7,
+                    "cacheReadInputTokenCount": 7,
+                },
+            }
+        ),
+        {"model": "arn:aws:bedrock:profile/abc", "usage": tokens(10, 1, cache_read=7), "tool_count": 1},
+    ),
+    "llama through invoke": (
+        INVOKE + "-with-response-stream",
+        {"prompt": "hi"},
+        [
+            chunk({"generation": "ab"}),
+            chunk(
+                {
+                    "stop_reason": "stop",
+                    "amazon-bedrock-invocationMetrics": {"inputTokenCount": 6, "outputTokenCount": 2},
+                }
+            ),
+        ],
+        {"usage": tokens(6, 2), "stop_reason": "stop", "reply_chars": 2},
+    ),
+    "claude through invoke": (
+        INVOKE + "-with-response-stream",
+        {"anthropic_version": "v", "messages": [user("hi")]},
+        [
+            chunk(json.loads(event.partition(b"data: ")[2]))
+            for event in claude_stream(tokens(5, 1), {"output_tokens": 8})
+        ],
+        {"usage": tokens(5, 8), "model": "some.model", "outcome": None},
+    ),
+    "embeddings": (
+        "/v1/embeddings",
+        ASK,
+        plain({"data": [], "usage": {"total_tokens": 8}}),
+        {"usage": {"input_tokens": 8}, "embedding": True, "cause": None, "turn_id": None},
+    ),
+    "vertex embeddings": (
+        "/v1/models/text-embedding-005:predict",
+        {"instances": [{}]},
+        plain({"predictions": [{"embeddings": {"statistics": {"token_count": 4}}}] * 2}),
+        {"usage": {"input_tokens": 8}},
+    ),
 }
-# fmt: on
 
 
 @pytest.mark.parametrize(("path", "request_body", "chunks", "expected"), CASES.values(), ids=CASES)

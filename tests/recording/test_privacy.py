@@ -5,7 +5,6 @@ import sys
 
 import duckdb
 import pytest
-
 from support import turnmeter
 from support.planted import MARKER, assert_no_marker, reading_outputs, stored_bytes
 from support.planted import __file__ as program

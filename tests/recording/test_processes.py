@@ -147,20 +147,27 @@ def test_an_environment_without_turnmeter_is_recorded_and_keeps_its_sitecustomiz
 
 
 def test_forked_children_lose_and_repeat_nothing(program):
-    turnmeter("run", "--", *program("""
+    turnmeter(
+        "run",
+        "--",
+        *program("""
         call()
         for _ in range(4):
             if os.fork() == 0:
                 call(); call(); os._exit(0)
         for _ in range(4):
             os.wait()
-    """))  # fmt: skip
+    """),
+    )
     assert sql("SELECT count(*) AS calls, count(DISTINCT turn_id) AS turns FROM calls") == [{"calls": 9, "turns": 9}]
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn"])
 def test_a_turn_follows_its_jobs_into_a_process_pool(program, method):
-    turnmeter("run", "--", *program(f"""
+    turnmeter(
+        "run",
+        "--",
+        *program(f"""
         import multiprocessing, turnmeter
         from concurrent.futures import ProcessPoolExecutor
         if __name__ == "__main__":
@@ -169,7 +176,8 @@ def test_a_turn_follows_its_jobs_into_a_process_pool(program, method):
                     with turnmeter.turn(name):
                         call(), pool.submit(call).result()
                 pool.submit(call).result()
-    """))  # fmt: skip
+    """),
+    )
     turns = sql("SELECT turn_name, calls FROM turns ORDER BY started_at")
     assert [tuple(turn.values()) for turn in turns] == [("a", 2), ("b", 2), (None, 1)]
 

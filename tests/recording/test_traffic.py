@@ -1,7 +1,8 @@
 from contextlib import contextmanager
 
-import turnmeter
 from support import traffic
+
+import turnmeter
 
 
 def test_every_recorded_exchange_gives_its_expected_values(provider, recorded):

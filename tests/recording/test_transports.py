@@ -17,10 +17,10 @@ import pytest
 import requests
 import urllib3
 import zstandard
-
-import turnmeter
 from support.clients import CLAUDE, SENDERS, anthropic_client, ask, chat_body, openai_client, user
 from support.provider import HOLD, Fail, Raw, Say, sse
+
+import turnmeter
 
 each_library = pytest.mark.parametrize("send", SENDERS.values(), ids=SENDERS)
 USAGE = {"prompt_tokens": 10, "completion_tokens": 5}
@@ -30,9 +30,14 @@ def delta(finish_reason=None, **fields):
     return {"model": "m", "choices": [{"index": 0, "delta": fields, "finish_reason": finish_reason}]}
 
 
-STREAM = sse(delta(role="assistant"), delta(content="señal ✓"), delta("stop"), {"choices": [], "usage": USAGE}, "[DONE]")
+STREAM = sse(
+    delta(role="assistant"), delta(content="señal ✓"), delta("stop"), {"choices": [], "usage": USAGE}, "[DONE]"
+)
 CLAUDE_START = sse(
-    {"type": "message_start", "message": {"model": CLAUDE, "content": [], "usage": {"input_tokens": 25, "output_tokens": 1}}},
+    {
+        "type": "message_start",
+        "message": {"model": CLAUDE, "content": [], "usage": {"input_tokens": 25, "output_tokens": 1}},
+    },
     *[{"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": "word "}}] * 2,
 )
 

@@ -8,11 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
-
-import turnmeter
 from support import sql
 from support.clients import ask, openai_client
 from support.provider import Call, Say
+
+import turnmeter
 
 
 @pytest.fixture

@@ -37,7 +37,7 @@ class Filter:
     def predicate(self, columns: Collection[str]) -> str:
         """The conditions in SQL, for a relation with these columns. One that it has no column for is left out."""
         conditions = [
-            _is(column, name)
+            name_is(column, name)
             for column, name in (("run_id", self.run), ("agent", self.agent), ("model", self.model))
             if name is not None and column in columns
         ]
@@ -46,14 +46,14 @@ class Filter:
         if self.until is not None:
             conditions.append(f"started_s < {literal(self.until)}")
         if "labels" in columns:
-            conditions += [_is(_label(key), value) for key, value in self.labels.items()]
+            conditions += [name_is(_label(key), value) for key, value in self.labels.items()]
         if "outer_turn_ids" in columns and self.turn is not None:
             conditions.append(
                 f"(turn_id = {literal(self.turn)} OR list_contains(outer_turn_ids, {literal(self.turn)}))"
             )
         if "outer_turn_ids" in columns and "model" not in columns and self.model is not None:
             conditions.append(
-                f"root_turn_id IN (SELECT root_turn_id FROM amended_calls WHERE {_is('model', self.model)})"
+                f"root_turn_id IN (SELECT root_turn_id FROM amended_calls WHERE {name_is('model', self.model)})"
             )
         return " AND ".join(conditions) or "true"
 
@@ -82,7 +82,7 @@ def _label(key: str) -> str:
     return f"labels[{literal(key)}]"
 
 
-def _is(column: str, name: str) -> str:
+def name_is(column: str, name: str) -> str:
     if "*" not in name:
         return f"{column} = {literal(name)}"
     pattern = re.sub("[%_!]", r"!\g<0>", name).replace("*", "%")

@@ -1,0 +1,137 @@
+"""Recorded turns, held against budgets. It passes only on evidence."""
+
+from collections.abc import Iterator
+from typing import Literal
+
+from turnmeter.analysis.findings.gaps import gaps
+from turnmeter.analysis.findings.turns import EXAMPLES
+from turnmeter.analysis.overview import nothing_found
+from turnmeter.budgets import Budget
+from turnmeter.errors import TurnmeterError
+from turnmeter.events.turns import Limit
+from turnmeter.report import Column, Finding, Report, Row, Table, Unit, counted, figure
+from turnmeter.store import Store
+from turnmeter.store.filter import name_is
+
+Verdict = Literal["passed", "failed", "unknown"]
+
+# What a turn spent, when that is only a lower bound, and the unit.
+_MEASURES: dict[Limit, tuple[str, str, Unit]] = {
+    "calls": ("calls", "false", "count"),
+    "tokens": ("coalesce(input_tokens, 0) + coalesce(output_tokens, 0)", "usage_missing", "count"),
+    "usd": ("coalesce(cost_usd, 0)", "cost_missing", "usd"),
+    "seconds": ("duration_ms / 1000", "false", "number"),
+}
+_COLUMNS = [
+    Column("result", "result"),
+    Column("budget", "budget"),
+    Column("covers", "covers"),
+    Column("turns", "turns", "count"),
+    Column("over", "over", "count"),
+    Column("worst", "worst", absent="result"),
+]
+_TITLES: dict[Verdict, str] = {"passed": "Passed", "failed": "Failed", "unknown": "Could not check"}
+
+
+def check(store: Store, budgets: list[Budget]) -> tuple[Verdict, Report]:
+    if store.is_empty():
+        raise nothing_found(store)
+    if not store.query("SELECT 1 AS found FROM call_events WHERE NOT embedding LIMIT 1") and not store.has("breach"):
+        raise TurnmeterError(f"Run {store.filter.run} recorded no model call, so there is nothing to check.")
+    rows = [_judge(store, budget, limit, allowed) for budget in budgets for limit, allowed in budget.limits()]
+    failures = [*(_overspent(row) for row in rows if row["over"]), *_breaches(store, rows)]
+    doubts = [*(_unmeasured(row) for row in rows if row["unknown"]), *gaps(store)]
+    if not failures and not any(row["turns"] for row in rows):
+        raise TurnmeterError(
+            "No budget covers a recorded turn. Check the turn and agent names in the settings."
+            if budgets
+            else "There is no budget to check. Pass one such as --max-calls, or add [[budgets]] to the settings."
+        )
+    verdict: Verdict = "failed" if failures else "unknown" if doubts else "passed"
+    return verdict, Report(
+        title=f"{_TITLES[verdict]}: run {store.filter.run}",
+        findings=[*failures, *doubts],
+        tables=[
+            Table("verdict", "Verdict", [], [{"verdict": verdict}]),
+            *([Table("budgets", "", _COLUMNS, rows)] if rows else []),
+        ],
+    )
+
+
+def _spending(budget: Budget) -> str:
+    turn = name_is("turn_name", budget.turn) if budget.turn else "parent_turn_id IS NULL"
+    if budget.agent is None:
+        return f"SELECT * FROM selected_turns WHERE {turn}"
+    return f"""
+        SELECT * FROM agent_spending
+        WHERE {name_is("agent", budget.agent)} AND turn_id IN (SELECT turn_id FROM selected_turns WHERE {turn})
+    """
+
+
+def _judge(store: Store, budget: Budget, limit: Limit, allowed: float) -> Row:
+    spent, incomplete, unit = _MEASURES[limit]
+    measured = f"SELECT turn_id, {spent} AS spent, {incomplete} AS incomplete FROM ({_spending(budget)}) AS covered"
+    worst = store.query(f"""
+        SELECT
+            turn_id,
+            spent,
+            count(*) OVER () AS turns,
+            count(CASE WHEN round(spent, 9) > {allowed} THEN 1 END) OVER () AS overspent,
+            count(CASE WHEN round(spent, 9) <= {allowed} AND incomplete THEN 1 END) OVER () AS unknown
+        FROM ({measured}) AS measured
+        ORDER BY spent DESC, turn_id
+        LIMIT {EXAMPLES}
+    """)
+    first = worst[0] if worst else {"turns": 0, "overspent": 0, "unknown": 0, "spent": None}
+    names = [f"{kind} {name}" for kind, name in (("turn", budget.turn), ("agent", budget.agent)) if name]
+    return {
+        "result": "over" if first["overspent"] else "unknown" if first["unknown"] else "ok" if worst else "no turns",
+        "budget": f"max_{limit}={allowed:g}",
+        "limit": limit,
+        "allowed": allowed,
+        "covers": ", ".join(names) or "every turn",
+        "turns": first["turns"],
+        "over": first["overspent"],
+        "unknown": first["unknown"],
+        "worst_spent": first["spent"],
+        "worst": figure(first["spent"], unit, at_least=bool(first["unknown"])) if worst else None,
+        "turn_ids": [row["turn_id"] for row in worst[: first["overspent"]]],
+    }
+
+
+def _overspent(row: Row) -> Finding:
+    return Finding(
+        rule="over_budget",
+        title=f"{counted(row['over'], 'turn')} went over {row['budget']}",
+        evidence=f"The budget covers {row['covers']}. The worst of {counted(row['turns'], 'turn')} spent {row['worst']}.",
+        fix="Read the receipt for what was added, or raise the budget.",
+        turn_ids=row["turn_ids"],
+    )
+
+
+def _unmeasured(row: Row) -> Finding:
+    return Finding(
+        rule="unmeasured",
+        title=f"{counted(row['unknown'], 'turn')} cannot be held to {row['budget']}",
+        evidence="A call reported no usage, or its model is unpriced, so the turn's total is only a lower bound.",
+        fix="`turnmeter report cost` names the streams without usage and the models that need [[prices]].",
+    )
+
+
+def _breaches(store: Store, judged: list[Row]) -> Iterator[Finding]:
+    """A stopped turn spent no more than its budget, and budgets set in code are known only by their breaches."""
+    if not store.has("breach"):
+        return
+    told = {(row["limit"], row["allowed"]) for row in judged if row["over"] or row["unknown"]}
+    for row in store.query("""
+        SELECT "limit", allowed, bool_or(stopped) AS any_stopped, count(DISTINCT turn_id) AS turns, max(turn_id) AS example
+        FROM breach_events GROUP BY "limit", allowed ORDER BY "limit", allowed
+    """):
+        if (row["limit"], row["allowed"]) not in told:
+            yield Finding(
+                rule="over_budget",
+                title=f"{counted(row['turns'], 'turn')} ran into max_{row['limit']}={row['allowed']:g}",
+                evidence="A call was refused as the program ran." if row["any_stopped"] else "The budget only alerted.",
+                fix="Read the receipt for what was added, or raise the budget.",
+                turn_ids=[row["example"]],
+            )

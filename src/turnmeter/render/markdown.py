@@ -1,0 +1,23 @@
+"""A report's summary and tables as Markdown, for a pull request."""
+
+import re
+
+from turnmeter.report import Report, figure
+
+
+def dumps(report: Report) -> str:
+    blocks = [f"### {_escape(report.title)}", "\n".join(f"- {_escape(line)}" for line in report.summary)]
+    for table in report.tables:
+        rows = [
+            [_escape(column.label) for column in table.columns],
+            ["---"] * len(table.columns),
+            *([_escape(figure(row[column.key] or "-", column.unit)) for column in table.columns] for row in table.rows),
+        ]
+        blocks += ["\n".join(f"| {' | '.join(row)} |" for row in rows), _escape(table.note or "")]
+    return "\n\n".join(filter(None, blocks))
+
+
+def _escape(text: str) -> str:
+    """A name stays text: no markup, link, table cell, formula, mention or issue number."""
+    escaped = re.sub(r"[\\`*_\[\]<>|~&$]", r"\\\g<0>", " ".join(text.split()))
+    return re.sub(r"[@#]|:(?=//)", "\\g<0>&#8203;", escaped)

@@ -1,0 +1,83 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import sql
+
+TESTS = """
+import contextlib, sys, pytest, urllib3
+
+def call():
+    body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "hi"}]}
+    urllib3.request("POST", URL + "/v1/chat/completions", json=body)
+
+@pytest.fixture
+def anyio_backend():
+    return "asyncio"
+
+@pytest.fixture
+async def event_loop_started_earlier():
+    yield
+
+@pytest.mark.turn_budget(max_calls=2)
+def test_within():
+    call(), call()
+
+@pytest.mark.turn_budget(max_calls=1)
+def test_swallows():
+    for _ in range(3):
+        with contextlib.suppress(Exception):
+            call()
+
+@pytest.mark.anyio
+@pytest.mark.turn_budget(max_calls=1)
+async def test_async(event_loop_started_earlier):
+    call(), call()
+
+def test_fixture(model_calls):
+    call()
+    assert [(each.cause, each.usage.input_tokens) for each in model_calls] == [("first", 100)]
+
+def test_unasked():
+    call()
+
+def test_nothing_is_loaded():
+    assert [name for name in sys.modules if name.startswith("turnmeter.")] == ["turnmeter.pytest_plugin"]
+"""
+
+
+@pytest.fixture
+def run_pytest(provider):
+    Path("test_it.py").write_text(f"URL = {provider.url!r}\n{TESTS}")
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "pytest", "-p", "no:langsmith_plugin", "-rf", "--strict-markers", *arguments]
+        return subprocess.run(command, capture_output=True, text=True).stdout
+
+    return run
+
+
+@pytest.mark.parametrize("workers", ["0", "2"])
+def test_the_marker_the_fixture_and_the_summary(run_pytest, provider, workers):
+    printed = run_pytest("-n", workers, "-k", "not loaded")
+    assert "2 failed, 3 passed" in printed
+    assert "FAILED test_it.py::test_swallows - turnmeter.budgets.BudgetExceeded" in printed
+    assert "    2        0        220  test_it.py::test_within" in printed
+    assert "    5        0        550  all 4 that called a model" in printed
+    assert len(provider.requests) == 6
+    [recorded] = sql("SELECT count(*) AS calls, min(run_id) AS run, max(run_id) AS same FROM calls")
+    assert recorded["calls"] == 5
+    assert f"--run {recorded['run']}" in printed
+    assert recorded["run"] == recorded["same"]
+
+
+def test_the_option_records_every_test(run_pytest):
+    assert "test_it.py::test_unasked" in run_pytest("--turnmeter", "-k", "unasked")
+
+
+def test_it_does_nothing_unless_asked(run_pytest, data_dir):
+    printed = run_pytest("-k", "unasked or loaded")
+    assert "2 passed" in printed
+    assert "= turnmeter =" not in printed
+    assert not data_dir.exists()
