@@ -69,8 +69,13 @@ def exit_as(status: int) -> NoReturn:
     sys.exit(128 - status if status < 0 else status)  # a container's first process survives its own signal
 
 
-def why_nothing_was_recorded(state: bytes) -> str:
+def why_nothing_was_recorded(state: bytes, proxied: bool = False) -> str:
     """`state` is what the program's Pythons wrote to `$TURNMETER_STATE_FILE` as they started."""
+    if proxied:
+        return (
+            "No model request reached the proxy. If the program sets its base URL in code, have it read "
+            "OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL, or point it at `turnmeter proxy`."
+        )
     if b"f" in state:
         return "The program's Python could not load turnmeter. Install it in that environment (Python 3.11 or later)."
     if b"l" not in state:

@@ -1,4 +1,6 @@
+import os
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from tempfile import NamedTemporaryFile
 
 import click
@@ -10,25 +12,36 @@ from turnmeter.errors import TurnmeterError
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
+@click.option("--proxy", is_flag=True, help="Record other languages too, through their base URLs.")
 @budget_options
 @alert_only_option
 @click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
 @click.argument("program", nargs=-1, required=True, metavar="-- COMMAND...")
-def command(program: tuple[str, ...], budget: Budget | None, quiet: bool) -> None:
+def command(program: tuple[str, ...], proxy: bool, budget: Budget | None, quiet: bool) -> None:
     """Record every model call of COMMAND and of the Python processes that it starts. Limits apply to each turn."""
     configured_budgets()  # a mistake in them is told before the program starts
     run_id = segments.new_run_id()
-    with NamedTemporaryFile(prefix="turnmeter-") as state:
-        environment = launch.environment(run_id, budget) | {"TURNMETER_STATE_FILE": state.name}
+    proxying = _proxy(budget, run_id) if proxy else nullcontext({})
+    with proxying as base_urls, NamedTemporaryFile(prefix="turnmeter-") as state:
+        environment = launch.environment(run_id, budget) | base_urls | {"TURNMETER_STATE_FILE": state.name}
         try:
             status = launch.run(program, environment)
         except OSError as error:
             click.echo(f"turnmeter: cannot run {program[0]}: {error.strerror}", err=True)
             sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
-        reason = launch.why_nothing_was_recorded(state.read())
+        reason = launch.why_nothing_was_recorded(state.read(), proxy)
     if environment.get("TURNMETER_SINK", "file") == "file":
         _finish(run_id, reason, quiet)
     launch.exit_as(status)
+
+
+def _proxy(budget: Budget | None, run_id: str) -> AbstractContextManager[dict[str, str]]:
+    from turnmeter.proxy import server, upstreams
+
+    found, notes = upstreams.program_upstreams(os.environ)
+    for note in notes:
+        click.echo(f"turnmeter: {note}", err=True)
+    return server.beside_program(found, budget, run_id)
 
 
 def _finish(run_id: str, reason: str, quiet: bool) -> None:

@@ -1,0 +1,79 @@
+"""Turns, agents and labels from request headers."""
+
+from pathlib import Path
+
+import httpx2
+import openai
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec.json import encode
+from support import sql, turnmeter
+from support.clients import ask, chat_body, openai_client
+from support.provider import Fail, Say, events
+from support.proxy import Proxy
+
+from turnmeter.proxy.marks import MAX_TURNS, MarkedTurns
+from turnmeter.recorder.scopes import current_scope
+
+
+def test_an_id_makes_one_turn_of_unrelated_calls_and_holds_it_to_its_budget(provider):
+    Path("turnmeter.toml").write_text('[[budgets]]\nturn = "answer"\nmax_calls = 2\n')
+    with Proxy(provider.url) as proxy:
+        marks = {"Turnmeter-Turn": "answer", "Turnmeter-Labels": "tier=gold, city=K%C3%B6ln%2C DE"}
+        client = openai_client(proxy, default_headers=marks)
+        for text, turn_id, agent in [("a", "one", "planner"), ("b", "two", "planner"), ("c", "one", "writer")]:
+            ask(client, text, extra_headers={"turnmeter-turn-id": turn_id, "turnmeter-agent": agent})
+        with pytest.raises(openai.BadRequestError, match="turn one answer reached max_calls=2"):
+            ask(client, "d", extra_headers={"turnmeter-turn-id": "one"})
+    rows = sql("SELECT turn_id, turn_name, agent, labels['city'] FROM calls ORDER BY started_at")
+    assert [tuple(row.values()) for row in rows] == [
+        ("one", "answer", "planner", "Köln, DE"),
+        ("two", "answer", "planner", "Köln, DE"),
+        ("one", "answer", "writer", "Köln, DE"),
+    ]
+    assert "still running" not in turnmeter("report", "stops").stdout
+
+
+def test_a_name_without_an_id_names_each_inferred_turn(provider):
+    provider.play(Fail(429), Fail(429), Say("done"), Fail(429))
+    with Proxy(provider.url, "--max-calls", "3") as proxy:
+        client = openai_client(proxy, default_headers={"turnmeter-turn": "answer"}, max_retries=9)
+        ask(client)
+        with pytest.raises(openai.BadRequestError):
+            ask(client)
+    assert sql("SELECT turn_name, calls, repeats FROM turns") == [{"turn_name": "answer", "calls": 3, "repeats": 2}] * 2
+
+
+def test_a_resend_on_another_connection_stays_in_its_turn(provider, data_dir):
+    provider.play(Fail(500), Say("done"))
+    with Proxy(provider.url) as proxy, httpx2.Client() as one, httpx2.Client() as other:
+        for client in (one, other, one):
+            client.post(proxy.chat_url, content=chat_body())
+    calls = events(data_dir, "call")
+    assert [call["cause"] for call in calls] == ["first", "resend", "first"]
+    assert calls[0]["turn_id"] == calls[1]["turn_id"] != calls[2]["turn_id"]
+
+
+def turn_of(turns, headers):
+    with turns.entered(headers):
+        return current_scope().turn
+
+
+def test_only_the_turns_used_most_recently_are_remembered():
+    turns = MarkedTurns()
+    busy, idle = (turn_of(turns, {"turnmeter-turn-id": name}) for name in ("busy", "idle"))
+    for number in range(MAX_TURNS):
+        turn_of(turns, {"turnmeter-turn-id": str(number)})
+        assert turn_of(turns, {"turnmeter-turn-id": "busy"}) is busy
+    assert turn_of(turns, {"turnmeter-turn-id": "idle"}) is not idle
+
+
+@given(st.binary(), st.integers(1, 500))
+def test_any_header_bytes_give_short_names_that_can_be_written(raw, times):
+    value = raw.decode(errors="surrogateescape") * times
+    labels = ",".join(f"{number}{value[:300]}={value[:300]}" for number in range(times))
+    turn = turn_of(MarkedTurns(), {"turnmeter-turn": value, "turnmeter-turn-id": value, "turnmeter-labels": labels})
+    assert len(turn.labels) <= 32
+    assert all(len(text) <= 200 for text in (turn.id, turn.name or "", *turn.labels, *turn.labels.values()))
+    assert encode([turn.id, turn.name, turn.labels])
