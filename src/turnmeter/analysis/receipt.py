@@ -6,6 +6,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from turnmeter.analysis.caveats import caveats
+from turnmeter.analysis.hops.tool_rows import tool_rows
 from turnmeter.analysis.overview import nothing_found
 from turnmeter.analysis.remarks import add_remarks
 from turnmeter.analysis.sums import cost_text, input_split, sums, tokens_text
@@ -42,10 +43,11 @@ def receipt(store: Store, prefix: str | None = None) -> Report:
         {"id": turn_id},
     )
     turn |= origin
-    calls = _calls(store)
-    before_calls = add_remarks(store, turn, calls)
+    calls, tools = _calls(store), tool_rows(store)
+    before_calls = add_remarks(store, turn, calls, tools)
     tables = [
         Table("calls", "", _COLUMNS, calls, aside="remarks"),
+        Table("tool_runs", "Tool runs", [], tools),
         Table("input_split", "input, estimated", _SHARES, input_split(store), inline=True),
         Table(
             "time_split",

@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from turnmeter.analysis.findings import layers
 from turnmeter.analysis.findings.endings import amount
+from turnmeter.events.hops import TOOL_ERROR
 from turnmeter.report import Row, counted, figure, listed
 from turnmeter.store import Store
 
@@ -17,9 +18,17 @@ _PRICED_APART = {
     "input_audio_tokens": "tokens of audio in",
     "output_audio_tokens": "tokens of audio out",
 }
+_CACHE_BREAKS = {
+    "tools_reordered": "the tools were reordered",
+    "tools_changed": "the tools changed",
+    "system_changed": "the system prompt changed",
+    "history_rewritten": "the history was rewritten",
+    "model_changed": "the model changed",
+    "probably_expired": "it had probably expired",
+}
 
 
-def add_remarks(store: Store, turn: Row, calls: list[Row]) -> list[str]:
+def add_remarks(store: Store, turn: Row, calls: list[Row], tools: list[Row]) -> list[str]:
     """Give each call its `remarks`. Returns those on what came before the first call."""
     before: list[str] = []
     slots = [before]
@@ -33,7 +42,7 @@ def add_remarks(store: Store, turn: Row, calls: list[Row]) -> list[str]:
         slots.append(call["remarks"])
 
     starts = [call["started_s"] for call in calls]
-    happenings = sorted(_happenings(store), key=lambda happening: happening[0])
+    happenings = sorted(_happenings(store, tools), key=lambda happening: happening[0])
     for started_s, _, text in happenings:
         slots[bisect_right(starts, started_s)].append(text)
     timed_tools = {tool for _, tool, _ in happenings if tool}
@@ -72,6 +81,9 @@ def _about(call: Row) -> Iterator[str]:
         facts.append(f"cut at the cap of {call['output_cap']:,} tokens")
     if facts:
         yield ", ".join(facts)
+    if call["cache_break"]:
+        where = f" at message {call['rewritten_message']:,}" if call["rewritten_message"] else ""
+        yield f"cache break: {_CACHE_BREAKS[call['cache_break']]}{where}"
     for part in call["usage_by_model"]:
         tokens = f"{figure(part['input_tokens'])} in, {figure(part['output_tokens'])} out"
         yield f"billed to {part['model'] or call['model']}: {tokens}"
@@ -83,19 +95,25 @@ def _about(call: Row) -> Iterator[str]:
             yield f"the provider cleared {compaction['cleared_tokens']:,} tokens"
 
 
-def _happenings(store: Store) -> Iterator[tuple[float, str | None, str]]:
+def _tool_run(run: Row) -> str:
+    ran = f"{run['tool']} ran" + (f" {figure(run['duration_ms'], 'ms')}" if run["duration_ms"] is not None else "")
+    if run["remote"]:
+        caller = f"called by {run['provider']}, " if run["provider"] else ""
+        ran += f" ({caller}hop {figure(run['hop_ms'], 'ms')}{', estimated' * run['hop_estimated']})"
+    facts = [ran]
+    if run["argument_chars"] is not None:
+        facts.append(f"took {counted(run['argument_chars'], 'character')}")
+    if run["result_chars"] is not None:
+        facts.append(f"returned {run['result_chars']:,}" + " characters" * (run["argument_chars"] is None))
+    if run["error_type"]:
+        facts.append("answered with an error" if run["error_type"] == TOOL_ERROR else f"raised {run['error_type']}")
+    return ", ".join(facts)
+
+
+def _happenings(store: Store, tools: list[Row]) -> Iterator[tuple[float, str | None, str]]:
     """When, the tool if it was a tool run, and what."""
-    for run in _events(store, "tool_run"):
-        facts = [
-            f"{run['tool']} ran" + (f" {figure(run['duration_ms'], 'ms')}" if run["duration_ms"] is not None else "")
-        ]
-        if run["argument_chars"] is not None:
-            facts.append(f"took {counted(run['argument_chars'], 'character')}")
-        if run["result_chars"] is not None:
-            facts.append(f"returned {run['result_chars']:,}" + " characters" * (run["argument_chars"] is None))
-        if run["error_type"]:
-            facts.append(f"raised {run['error_type']}")
-        yield run["started_s"], run["tool"], ", ".join(facts)
+    for run in tools:
+        yield run["started_s"], run["tool"], _tool_run(run)
     for rejection in _events(store, "rejection"):
         fields = f" on {listed(rejection['fields'])}" if rejection["fields"] else ""
         yield rejection["started_s"], None, f"{rejection['error_type']}{fields}" + "; gave up" * rejection["gave_up"]

@@ -7,6 +7,7 @@ from msgspec.json import Decoder
 from msgspec.structs import fields
 
 from turnmeter.events.calls import Compaction, Usage
+from turnmeter.wire import hosted
 from turnmeter.wire.reply import Count, Reply, total
 from turnmeter.wire.request import (
     ABSENT,
@@ -132,6 +133,8 @@ _decode_event = Decoder(_Event, strict=False).decode
 
 class AnthropicReply(Reply):
     _reported: _Usage | None = None
+    _hosted: hosted.Started | None = None  # the MCP call whose block is open
+    _chars_before_hosted = 0
 
     def read(self, document: bytes) -> None:
         event = _decode_event(document)
@@ -139,6 +142,14 @@ class AnthropicReply(Reply):
             self._add_block(event.delta)
         elif event.content_block:
             self._add_block(event.content_block)
+            if event.content_block.type == "mcp_tool_use":
+                self._hosted, self._chars_before_hosted = hosted.announced(document), self.chars
+            elif event.content_block.type == "mcp_tool_result":
+                self.hosted_marks += (hosted.answered(document),)
+        elif self._hosted and event.type == "content_block_stop":
+            self._hosted.argument_chars = self.chars - self._chars_before_hosted
+            self.hosted_marks += (self._hosted,)
+            self._hosted = None
         elif event.error or event.type == "error":
             self.fail(event.error)
             self.ended = True

@@ -6,8 +6,9 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder, encode
 
 from turnmeter.events.calls import Compaction
+from turnmeter.wire import hosted
 from turnmeter.wire.openai_usage import OpenAIUsage
-from turnmeter.wire.reply import Reply
+from turnmeter.wire.reply import MAX_TOOL_CALLS, Reply
 from turnmeter.wire.request import (
     ABSENT,
     REPLY,
@@ -153,6 +154,7 @@ class ResponsesReply(Reply):
     background = False
     _items_seen = False
     _searches = 0
+    _hosted: tuple[hosted.Started, ...] = ()  # the MCP calls that have been named
 
     def read(self, document: bytes) -> None:
         event = _decode_event(document)
@@ -165,6 +167,8 @@ class ResponsesReply(Reply):
                 self.add_output(len(event.delta))
         elif event.item and event.type == "response.output_item.added":
             self.has_output = self.has_output or event.item.runs_on_client()
+            if event.item.type == "mcp_call":
+                self._hosted = (*self._hosted[-MAX_TOOL_CALLS:], hosted.announced(document))
         elif event.item and event.type == "response.output_item.done":
             self._items_seen = True
             self._add_item(event.item)
@@ -176,6 +180,18 @@ class ResponsesReply(Reply):
         elif not event.type:
             self._read_response(event)
             self.complete = self.complete or event.status in _UNFINISHED  # a background response, accepted
+        elif self._hosted and event.type.startswith("response.mcp_call"):
+            self._mark_hosted(event.type, document)
+
+    def _mark_hosted(self, kind: str, document: bytes) -> None:
+        """`in_progress` starts no clock: it comes before the model has written the arguments."""
+        event = hosted.decode_event(document)
+        if kind == "response.mcp_call_arguments.done":
+            if call := next((call for call in reversed(self._hosted) if call.call_id == event.item_id), None):
+                call.argument_chars = len(event.arguments)
+                self.hosted_marks += (call,)
+        elif kind.endswith((".completed", ".failed")):
+            self.hosted_marks += (hosted.Ended(event.item_id, kind.endswith(".failed")),)
 
     def _read_response(self, response: _Response) -> None:
         self.response_id = response.id

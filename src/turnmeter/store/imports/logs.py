@@ -3,15 +3,21 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
 from io import BufferedReader
+from typing import Any
 
 import msgspec
 
 from turnmeter.events.base import LINE_PREFIX, Event
+from turnmeter.events.hops import Served, trip_id
 from turnmeter.store.lines import LONGEST_LINE, decode_line
+from turnmeter.wire.reply import identifier, tool_name
 
 _DEEPEST_WRAPPING = 4
 _MOST_TRIES = 16  # damaged events in one line, after which the rest of it is given up
+_EARLIEST_IN_MS = 1e11  # 1973 in milliseconds, and the year 5138 in seconds
 _MARK = re.compile(r'(?<!\\)"turnmeter"\s*:\s*\d')
 _QUOTED_MARK = re.compile(r'turnmeter\\+"\s*:\s*\d')
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
@@ -23,6 +29,14 @@ def recognises(head: bytes) -> bool:
 
 
 def events(file: BufferedReader) -> Iterator[Event | None]:
+    for event in _in_lines(file):
+        if isinstance(event, Served):  # another program wrote it, and may have copied in what a caller sent
+            event.tool, event.trip_id = tool_name(event.tool), trip_id(event.trip_id)
+            event.error_type = (identifier(event.error_type[:65]) or "error") if event.error_type else None
+        yield event
+
+
+def _in_lines(file: BufferedReader) -> Iterator[Event | None]:
     for line in _whole_lines(file):
         if b"turnmeter" not in line:
             continue
@@ -99,7 +113,27 @@ def _around(text: str, position: int, mark: int) -> tuple[list[Event | None], in
 
 def _in_value(value: object) -> Iterator[Event | None]:
     if isinstance(value, dict) and isinstance(value.get("turnmeter"), int):
+        if value.get("type") == "served":
+            value = _respelled(value)
         yield decode_line(json.dumps({"turnmeter": None} | value, separators=(",", ":")).encode())
     elif isinstance(value, dict | list):
         for inner in value.values() if isinstance(value, dict) else value:
             yield from _in_value(inner)
+
+
+def _respelled(served: dict[str, Any]) -> dict[str, Any]:
+    """A line written by hand, with the time, the class or the numbers as another language spells them."""
+    served = {key: value for key, value in served.items() if value is not None}
+    if isinstance(traffic := served.get("traffic"), str):
+        served["traffic"] = re.sub("[ -]", "_", traffic.lower())
+    for key in served.keys() & {"started_at", "request_ms", "handler_ms"}:
+        with suppress(msgspec.ValidationError):
+            served[key] = msgspec.convert(served[key], float, strict=False)
+    started = served.get("started_at")
+    if isinstance(started, str):
+        with suppress(ValueError):
+            moment = datetime.fromisoformat(started)
+            served["started_at"] = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    elif isinstance(started, float) and started > _EARLIEST_IN_MS:
+        served["started_at"] = started / 1000
+    return served

@@ -1,6 +1,0 @@
-def hook(module):
-    pass
-
-
-def hook_fastmcp(module):
-    pass

@@ -1,0 +1,33 @@
+"""What both ends of an MCP call share: the key in `_meta`, and how an answer is measured."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from turnmeter.events.hops import TOOL_ERROR, ToolCallEnd
+from turnmeter.recorder.tool_runs import chars
+from turnmeter.recorder.writer import internal_error, writer
+
+# In a request's `_meta` it holds a random id, and in a result's the server's clocks.
+META_KEY = "turnmeter/hop"
+
+
+def ms_since(started: float) -> float:
+    return round((time.monotonic() - started) * 1000, 2)
+
+
+def meta_of(message: Mapping[str, Any]) -> dict[str, Any]:
+    meta = message.get("_meta")
+    return meta if isinstance(meta, dict) else {}
+
+
+def measure_result(end: ToolCallEnd, result: Mapping[str, Any]) -> None:
+    end.result_chars = chars(result.get("content") or result.get("structuredContent"))
+    end.error_type = TOOL_ERROR if result.get("isError") else None
+
+
+def record(end: ToolCallEnd) -> None:
+    try:
+        writer.write(end)
+    except Exception as error:
+        internal_error(error)
