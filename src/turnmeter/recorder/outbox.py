@@ -5,6 +5,7 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable
+from itertools import islice
 from typing import Generic, TypeVar
 
 from turnmeter.recorder.process import warn_once
@@ -17,44 +18,79 @@ _FLUSH_SECONDS = 2.0
 class Outbox(Generic[T]):
     """The thread starts with the first item. `deliver` gets whatever has gathered, and its errors cost a warning."""
 
-    def __init__(self, name: str, deliver: Callable[[list[T]], None], capacity: int) -> None:
+    def __init__(
+        self,
+        name: str,
+        deliver: Callable[[list[T]], None],
+        capacity: int,
+        batch_size: int | None = None,
+        gather_seconds: float = 0,
+    ) -> None:
         self._name = name
         self._deliver = deliver
         self._capacity = capacity
+        self._batch_size = batch_size or capacity
+        self._gather_seconds = gather_seconds
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
         atexit.register(self.flush)
 
     def _reset(self) -> None:
+        self.dropped = 0
         self._items: deque[T] = deque()
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
+        self._flushing = False
 
     def put(self, item: T) -> None:
         with self._changed:
-            if len(self._items) >= self._capacity:
-                return warn_once(f"{self._name}_dropped", f"the {self._name} queue is full, so some are dropped")
-            self._items.append(item)
-            if self._thread is None:
-                self._thread = threading.Thread(target=self._work, name=f"turnmeter-{self._name}", daemon=True)
-                self._thread.start()
-            self._changed.notify_all()
-        return None
+            if queued := len(self._items) < self._capacity and self._start():
+                self._items.append(item)
+                if len(self._items) in (1, self._batch_size):
+                    self._changed.notify_all()
+            else:
+                self.dropped += 1
+        if not queued:
+            warn_once(f"{self._name}_dropped", f"the {self._name} queue is full, so some are dropped")
 
-    def flush(self) -> None:
+    def count_dropped(self, count: int) -> None:
         with self._changed:
+            self.dropped += count
+
+    def flush(self) -> int:
+        """Wait a little for what is queued to be delivered, and say how many items still are not."""
+        with self._changed:
+            self._flushing = True
+            self._changed.notify_all()
             self._changed.wait_for(lambda: not self._items, _FLUSH_SECONDS)
+            self._flushing = False
+            return len(self._items)
+
+    def _start(self) -> bool:
+        if self._thread is None:
+            thread = threading.Thread(target=self._work, name=f"turnmeter-{self._name}", daemon=True)
+            try:
+                thread.start()
+            except RuntimeError:  # at a limit on threads, or during shutdown
+                return False
+            self._thread = thread
+        return True
 
     def _work(self) -> None:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._items)
-                batch = list(self._items)
+                self._changed.wait_for(self._is_due, self._gather_seconds)
+                batch = list(islice(self._items, self._batch_size))
             try:
                 self._deliver(batch)
             except Exception as error:
+                self.count_dropped(len(batch))
                 warn_once(f"{self._name}_failed", f"{self._name} could not be sent: {type(error).__name__}")
             with self._changed:
                 for _ in batch:
                     self._items.popleft()
                 self._changed.notify_all()
+
+    def _is_due(self) -> bool:
+        return self._flushing or len(self._items) >= self._batch_size

@@ -1,0 +1,46 @@
+"""The selected data, out of the store. An export of nothing is an error, and replaces no file."""
+
+import shutil
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import BinaryIO
+
+from turnmeter.errors import TurnmeterError
+from turnmeter.store.export_spans import Spans, endpoint_at
+from turnmeter.store.export_tables import replacing, write_table
+from turnmeter.store.filter import Filter
+from turnmeter.store.snapshot import Store, explained
+
+
+def to_endpoint(url: str, filter: Filter) -> int:
+    endpoint = endpoint_at(url)
+    with explained(), TemporaryDirectory(prefix="turnmeter-") as scratch:
+        with Store.open(filter) as store:
+            spans = Spans(store, Path(scratch))
+        spans.send(endpoint)
+        return _some(spans.count, "spans", filter)
+
+
+def to_file(path: Path, format: str, table: str, filter: Filter) -> int:
+    """`format` is `otlp`, which holds every kind of span, or one for the rows of `table`."""
+    with explained(), replacing(path) as draft, Store.open(filter) as store:
+        if format != "otlp":
+            return _some(write_table(store, table, format, draft), table, filter)
+        spans = Spans(store, draft.parent)
+        spans.write(draft)
+        return _some(spans.count, "spans", filter)
+
+
+def to_stream(stream: BinaryIO, format: str, table: str, filter: Filter) -> int:
+    with explained(), TemporaryDirectory(prefix="turnmeter-") as scratch:
+        count = to_file(path := Path(scratch, "export"), format, table, filter)
+        with path.open("rb") as file:
+            shutil.copyfileobj(file, stream)
+        return count
+
+
+def _some(count: int, what: str, filter: Filter) -> int:
+    if not count:
+        advice = "Nothing passes these filters." if filter else "Record some with `turnmeter run`."
+        raise TurnmeterError(f"There are no {what} to export. {advice}")
+    return count

@@ -1,0 +1,104 @@
+"""The selected turns, calls and tool runs as OTLP spans, for a file or an endpoint."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from turnmeter.errors import TurnmeterError
+from turnmeter.events.calls import Amendment, Call
+from turnmeter.events.turns import ToolRun, Turn
+from turnmeter.otlp import options
+from turnmeter.otlp.outgoing import SPANS_PER_REQUEST, Span, request_of, span_of
+from turnmeter.otlp.sending import Endpoint
+from turnmeter.report import counted
+from turnmeter.segments import encode_line
+from turnmeter.store import schema
+from turnmeter.store.export_tables import copy
+from turnmeter.store.snapshot import Store
+
+_RETRY_WAITS_S = (0.5, 1.0, 2.0)
+
+# A turn that is inferred, was killed or still runs has no event. It gets a span for its calls to hang from.
+_UNENDED = """
+    SELECT
+        turns.turn_id, turn_name, run_id, agent, labels, epoch(started_at) AS started_at, duration_ms,
+        members.trace_id, members.outer_turn_ids
+    FROM turns JOIN (
+        SELECT turn_id, min(trace_id) AS trace_id, min(outer_turn_ids) AS outer_turn_ids
+        FROM call_events WHERE span_id IS NULL AND parent_span_id IS NULL GROUP BY turn_id
+    ) AS members ON members.turn_id = turns.turn_id
+    WHERE NOT ended
+"""
+
+
+class Spans:
+    """Read out of the store at once, so that a slow endpoint keeps no lock on it."""
+
+    def __init__(self, store: Store, scratch: Path) -> None:
+        selects = {
+            "turns": f"SELECT {_fields('turn')} FROM stored_turn WHERE turn_id IN (SELECT turn_id FROM turns)",
+            "unended": _UNENDED,
+            "calls": f"SELECT {_fields('call')}, cost_usd FROM selected_calls",
+            "tool_runs": f"SELECT {_fields('tool_run')} FROM tool_runs",
+        }
+        self._scratch = scratch
+        self.count = sum(
+            # Patching an empty object with a row leaves out its nulls.
+            copy(
+                store,
+                f"SELECT json_merge_patch('{{}}', to_json(s)) AS row FROM ({select}) AS s",
+                "jsonl",
+                scratch / name,
+            )
+            for name, select in selects.items()
+        )
+
+    def write(self, path: Path) -> None:
+        """One request a line, as a collector's file exporter writes them."""
+        with path.open("wb") as file:
+            file.writelines(request + b"\n" for request, _ in self._requests())
+
+    def send(self, endpoint: Endpoint) -> None:
+        sent = rejected = 0
+        for request, count in self._requests():
+            try:
+                rejected += endpoint.send(request)
+            except TurnmeterError as error:
+                raise TurnmeterError(f"{error} {sent:,} of {counted(self.count, 'span')} had been sent.") from None
+            sent += count
+        if rejected:
+            raise TurnmeterError(f"{endpoint.name} rejected {rejected:,} of {counted(self.count, 'span')}.")
+
+    def _requests(self) -> Iterator[tuple[bytes, int]]:
+        resource, spans = options.resource(options.configured()), self._spans()
+        while batch := list(islice(spans, SPANS_PER_REQUEST)):
+            yield request_of(batch, resource), len(batch)
+
+    def _spans(self) -> Iterator[Span]:
+        for row in self._rows("turns"):
+            yield span_of(msgspec.convert(row, Turn))
+        for row in self._rows("unended"):
+            yield span_of(msgspec.convert(row, Turn), {"event": ""})
+        for row in self._rows("calls"):
+            more = {"turnmeter.cost_usd": row.get("cost_usd")}
+            if "source" not in row:  # a background response that was only polled is stored as an amendment
+                more["event"] = encode_line(msgspec.convert(row, Amendment))[:-1].decode()
+            yield span_of(msgspec.convert(row, Call), more, inferred_turns=True)
+        for row in self._rows("tool_runs"):
+            yield span_of(msgspec.convert(row, ToolRun), inferred_turns=True)
+
+    def _rows(self, name: str) -> Iterator[dict[str, Any]]:
+        with (self._scratch / name).open("rb") as lines:
+            for line in lines:
+                yield msgspec.json.decode(line)["row"]
+
+
+def endpoint_at(url: str) -> Endpoint:
+    return Endpoint(url, _RETRY_WAITS_S)
+
+
+def _fields(tag: str) -> str:
+    return ", ".join("started_s AS started_at" if name == "started_at" else f'"{name}"' for name in schema.columns(tag))

@@ -1,0 +1,130 @@
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support import turnmeter
+from support.events import T0, call, event, turn, values, write
+
+from turnmeter.events.calls import Amendment, Catalog, Usage
+from turnmeter.segments import encode_line, open_segment
+from turnmeter.store import Store
+from turnmeter.store.pruning import prune
+
+COUNT = "SELECT count(*), count(DISTINCT event_id) FROM stored_call"
+
+
+def calls(times):
+    return [call(at, turn_id=f"t{at}", response_id=random.Random(at).randbytes(32).hex()) for at in times]
+
+
+def compacted(*events):
+    write(*events)
+    values(COUNT)
+
+
+def test_a_dry_run_says_what_a_real_one_does():
+    write(*calls(range(0, 100, 10)))
+    arguments = "prune", "--older-than", "2026-05-28T20:27:10"
+    assert "Would delete 3 events from before 2026-05-28 20:27:10 UTC" in turnmeter(*arguments, "--dry-run").stdout
+    assert values(COUNT) == [(10, 10)]
+    assert json.loads(turnmeter(*arguments, "--json").stdout)["events"] == 3
+    assert values("SELECT count(*), min(started_s) FROM calls") == [(7, T0 + 30)]
+    assert "Nothing to delete" in turnmeter(*arguments).stdout
+
+
+def test_what_stays_is_whole():
+    usage = Usage(input_tokens=7, output_tokens=7)
+    write(
+        *(event(Catalog, catalog_id=name, tools=()) for name in ("used", "unused")),
+        call(0, turn_id="old", catalog_id="unused", response_id="gone"),
+        turn(0, turn_id="old"),
+        call(1, turn_id=None, embedding=True),
+        call(1, None, turn_id="inner", outer_turn_ids=("t1",), catalog_id="used", response_id="kept"),
+        event(Amendment, 2, response_id="kept", usage=usage),
+        event(Amendment, 20, response_id="gone", usage=usage),
+        call(20),
+        turn(0),
+    )
+    assert prune(T0 + 10, None).events == 5
+    assert values("SELECT turn_id, ended, input_tokens FROM turns ORDER BY 1") == [
+        ("inner", False, 7),
+        ("t1", True, 107),
+    ]
+    assert values("SELECT count(*) FROM calls") == [(2,)]
+    assert values("SELECT catalog_id FROM stored_catalog") == [("used",)]
+
+
+@pytest.mark.parametrize("size", [0, 30_000, 150_000])
+def test_a_size_is_met_by_deleting_the_oldest_and_not_much_more(data_dir, size):
+    for start in range(0, 6000, 2000):
+        compacted(*calls(range(start, start + 2000)))
+    pruned = prune(None, size)
+    assert size * 0.7 <= pruned.bytes_after == sum(path.stat().st_size for path in data_dir.rglob("*.parquet")) <= size
+    assert values("SELECT started_s FROM calls ORDER BY 1") == [(T0 + at,) for at in range(pruned.events, 6000)]
+
+
+def test_an_open_segment_is_left_and_keeps_its_turn(data_dir):
+    write(call(0), call(0, turn_id="old"))
+    descriptor = open_segment(data_dir)
+    os.write(descriptor, encode_line(call(20)))
+    pruned = prune(T0 + 10, None)
+    os.write(descriptor, encode_line(call(21)))
+    os.close(descriptor)
+    assert (pruned.events, pruned.segment_bytes > 0) == (1, True)
+    assert values("SELECT turn_id, calls FROM turns") == [("t1", 3)]
+
+
+def test_a_reader_keeps_what_it_opened_and_merged_parts_do_not_come_back():
+    compacted(*calls([0]))
+    with ThreadPoolExecutor() as pool:
+        with Store.open() as reader:
+            for at in range(1, 8):
+                compacted(*calls([at]))
+            pruning = pool.submit(prune, T0 + 7, None)
+            with pytest.raises(TimeoutError):
+                pruning.result(0.5)
+            assert reader.query("SELECT turn_id FROM calls") == [{"turn_id": "t0"}]
+        assert pruning.result().events == 7
+    assert values("SELECT turn_id FROM calls") == [("t7",)]
+
+
+@pytest.mark.parametrize("renames", range(4))
+def test_killed_at_any_step_it_loses_nothing_that_was_to_stay(renames):
+    for start in range(3):
+        compacted(*calls(range(start, 30, 3)))
+    program = f"""
+import itertools, os, sys
+from turnmeter.store.pruning import prune
+steps = itertools.count()
+sys.addaudithook(lambda name, _: name == "os.rename" and next(steps) == {renames} and os.kill(os.getpid(), 9))
+prune({T0 + 10}, None)
+os.kill(os.getpid(), 9)
+"""
+    assert subprocess.run([sys.executable, "-c", program]).returncode == -signal.SIGKILL
+    assert values(f"{COUNT} WHERE started_s >= {T0 + 10}") == [(20, 20)]
+    prune(T0 + 10, None)
+    assert values(COUNT) == [(20, 20)]
+
+
+def test_it_is_safe_beside_writers_and_readers():
+    compacted(*calls([0]))
+    with ThreadPoolExecutor(2) as pool:
+        for number in range(1, 7):
+            pruning = pool.submit(prune, T0 + 1000, None)
+            write(*calls([number, 1000 + number]))
+            time.sleep(0.01 * number)
+            assert values(f"{COUNT} WHERE started_s >= {T0 + 1000}") == [(number, number)]
+            pruning.result()
+
+
+@pytest.mark.parametrize("arguments", [[], ["--max-size", "500"], ["--max-size", "1,5GB"], ["--older-than", "30"]])
+def test_an_unclear_request_deletes_nothing(arguments):
+    write(call())
+    turnmeter("prune", *arguments, status=2)
+    assert values(COUNT) == [(1, 1)]
