@@ -53,11 +53,26 @@ class Report(Struct, kw_only=True):
     findings_last: bool = False  # a receipt opens with its items
 
 
+class Dashboard(Struct, kw_only=True):
+    """One reading, as pages."""
+
+    pages: dict[str, Report]  # "overview", then one for each topic
+    receipts: dict[str, Report] = {}  # by turn id
+    scope: list[str] = []  # the filter, in words
+
+
 def figure(value: Any, unit: Unit = "count", *, at_least: bool = False) -> str:
     """A value as people read it, the same in a table as in a sentence."""
     if value is None:
         return "unknown"
     return (">=" if at_least else "") + _FORMATS[unit](value)
+
+
+def cell(row: Row, column: Column) -> str:
+    value = row.get(column.key)
+    if value is None and column.absent and row.get(column.absent):
+        return "-"
+    return figure(value, column.unit, at_least=bool(column.at_least and row.get(column.at_least)))
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:

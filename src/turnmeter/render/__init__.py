@@ -1,1 +1,1 @@
-"""Any report as terminal text or JSON, one module per format. Computes nothing."""
+"""Any report as terminal text, JSON or HTML. Computes nothing."""

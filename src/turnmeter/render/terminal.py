@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from turnmeter.report import Column, Finding, Report, Row, Table, figure
+from turnmeter.report import Column, Finding, Report, Table, cell, figure
 
 WIDTH = 80
 _GAP = 2
@@ -33,13 +33,6 @@ def write(report: Report, file: IO[str]) -> None:
 def _printable(text: str) -> str:
     """Recorded names stay text: escape codes and other invisible characters are spelled out."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
-
-
-def _cell(row: Row, column: Column) -> str:
-    value = row.get(column.key)
-    if value is None and column.absent and row.get(column.absent):
-        return "-"
-    return _printable(figure(value, column.unit, at_least=bool(column.at_least and row.get(column.at_least))))
 
 
 def _is_left(column: Column) -> bool:
@@ -68,7 +61,7 @@ class _Page:
             yield from self.paragraph(f"turnmeter show {finding.turn_ids[0]}", " " * len(lead) + "See: ", "dim")
 
     def table(self, table: Table) -> Iterator[Text]:
-        cells = [[_cell(row, column) for column in table.columns] for row in table.rows[: table.preview]]
+        cells = [[_printable(cell(row, column)) for column in table.columns] for row in table.rows[: table.preview]]
         if table.inline:
             items = "   ".join(" ".join(row).replace(" ", _NO_BREAK) for row in cells)
             for line in self._wrap(items, f"{_printable(table.title)}:  ", ""):

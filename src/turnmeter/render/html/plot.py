@@ -1,0 +1,60 @@
+"""What pictures share, in the terms of plotly.js. A colour is the name of a CSS variable, so it follows the theme."""
+
+from collections.abc import Iterable
+from html import escape
+from itertools import cycle
+from typing import Any, NamedTuple
+
+from turnmeter.report import Row, Table, cell
+
+Spec = dict[str, Any]
+
+PALETTE = ("--blue", "--teal", "--amber", "--violet", "--rose", "--grey")
+_LONGEST_LABEL = 22
+
+
+class Picture(NamedTuple):
+    traces: list[Spec]
+    layout: Spec
+    legend: dict[str, str]  # label to colour
+    height: int = 230
+
+
+def colours(names: Iterable[str]) -> dict[str, str]:
+    return dict(zip(dict.fromkeys(names), cycle(PALETTE)))
+
+
+def plain(text: str) -> str:
+    """Plotly reads tags in every string."""
+    return escape(text, quote=False)
+
+
+def label(name: str) -> str:
+    return plain(name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…")
+
+
+def tips(table: Table, rows: list[Row]) -> Spec:
+    """Pointing at a mark shows its row of the table."""
+    cells = ([(column.label, cell(row, column)) for column in table.columns] for row in rows)
+    texts = ["<br>".join(f"{plain(key)}: <b>{plain(text)}</b>" for key, text in row if text != "-") for row in cells]
+    return {"hovertext": texts, "hoverinfo": "text"}
+
+
+def bars(table: Table, rows: list[Row], colour: str, **spec: Any) -> Spec:
+    return {"type": "bar", "marker": {"color": colour, "line": {"width": 0}}, **tips(table, rows), **spec}
+
+
+def axis(title: str | None = None, **spec: Any) -> Spec:
+    titled = {"title": {"text": title, "standoff": 6, "font": {"size": 11}}} if title else {}
+    usual = {"automargin": True, "gridcolor": "--line", "zerolinecolor": "--rule", "fixedrange": True}
+    return usual | {"ticks": "outside", "ticklen": 4, "tickcolor": "--card", "nticks": 6} | titled | spec
+
+
+def lanes(names: list[str], every: int = 1) -> Spec:
+    """An axis with a line for each name, from the top."""
+    ticks: Spec = {"tickvals": list(range(0, len(names), every)), "ticktext": [label(name) for name in names[::every]]}
+    return axis(showgrid=False, zeroline=False, range=[len(names) - 0.4, -0.6], tickfont={"color": "--ink"}, **ticks)
+
+
+def lanes_height(count: int) -> int:
+    return min(44 + 24 * count, 760)

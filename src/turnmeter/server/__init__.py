@@ -1,0 +1,1 @@
+"""The dashboard, the OTLP receiver and Prometheus metrics."""

@@ -1,0 +1,101 @@
+"""Prometheus counters that never fall, though the data under them is pruned.
+
+A counter gains what each day's sum has risen by since the last reading, so old days can vanish without hiding new
+calls. It is saved, since Prometheus would take a restart at a lower value for a burst of that size.
+"""
+
+import logging
+import os
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+
+from turnmeter.analysis.metrics import METRICS, Series, sums_by_day
+from turnmeter.errors import TurnmeterError
+from turnmeter.segments import segment_directory
+from turnmeter.store import Store
+
+_log = logging.getLogger("turnmeter")
+
+
+class _Counter(msgspec.Struct):
+    series: Series
+    total: float
+    last_seen: dict[int, float]
+
+
+class Counters:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._path = root / "counters.json"
+        self._counters: list[_Counter] = []
+        self._succeeded = False
+        self._read_at = 0.0
+        with suppress(OSError, msgspec.DecodeError):
+            saved = msgspec.json.decode(self._path.read_bytes(), type=list[_Counter])
+            self._counters = [counter for counter in saved if counter.series.metric in METRICS]
+
+    def read(self) -> bytes:
+        """Bring the counters up to date, if the data can be read, and give them in Prometheus's text format."""
+        try:
+            self._advance()
+            self._succeeded = True
+        except Exception as error:
+            _log.warning("Metrics stand still, since the data could not be read: %s", error)
+            self._succeeded = False
+        return generate_latest(self)
+
+    def collect(self) -> Iterator[Metric]:
+        totals: dict[str, dict[tuple[str, ...], dict[str, float]]] = {name: {} for name in METRICS}
+        for counter in self._counters:
+            metric, labels, part = counter.series
+            totals[metric].setdefault(labels, {})[part] = counter.total
+        yield from (_family(name, series) for name, series in totals.items())
+        yield GaugeMetricFamily("turnmeter_read_success", "Whether the last read of the data worked.", self._succeeded)
+        yield GaugeMetricFamily("turnmeter_read_timestamp_seconds", "When the data was last read.", self._read_at)
+
+    def _advance(self) -> None:
+        now_s = time.time()
+        before = {counter.series: counter for counter in self._counters}
+        with Store.open(root=self._root) as store:
+            sums = sums_by_day(store, before, now_s)
+        if before and not segment_directory(self._root).is_dir():  # if it comes back, it must not count again
+            raise TurnmeterError(f"{self._root} is gone")
+        counters = []
+        for series in sorted({*before, *sums}):
+            old, days = before.get(series, _Counter(series, 0, {})), sums.get(series, {})
+            rise = sum(max(value - old.last_seen.get(day, 0), 0) for day, value in days.items())
+            counters.append(_Counter(series, round(old.total + rise, 9), days))
+        if counters != self._counters:
+            self._counters = counters
+            self._save()
+        self._read_at = now_s
+
+    def _save(self) -> None:
+        draft = self._path.with_suffix(f".{os.getpid()}")
+        with suppress(OSError):  # in a read-only directory they last as long as this process
+            try:
+                draft.touch(0o600)
+                draft.write_bytes(msgspec.json.encode(self._counters))
+                draft.replace(self._path)
+            finally:
+                draft.unlink(missing_ok=True)
+
+
+def _family(name: str, series: dict[tuple[str, ...], dict[str, float]]) -> Metric:
+    metric = METRICS[name]
+    if not metric.bounds:
+        counter = CounterMetricFamily(f"turnmeter_{name}", metric.help, labels=metric.labels)
+        for labels, parts in series.items():
+            counter.add_metric(labels, parts[""])
+        return counter
+    histogram = HistogramMetricFamily(f"turnmeter_{name}", metric.help, labels=metric.labels)
+    for labels, parts in series.items():
+        bounds = sorted(parts.keys() - {"sum"}, key=float)
+        histogram.add_metric(labels, [(bound, parts[bound]) for bound in bounds], parts["sum"])
+    return histogram
