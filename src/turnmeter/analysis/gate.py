@@ -103,7 +103,7 @@ def _overspent(row: Row) -> Finding:
     return Finding(
         rule="over_budget",
         title=f"{counted(row['over'], 'turn')} went over {row['budget']}",
-        evidence=f"The budget covers {row['covers']}. The worst of {counted(row['turns'], 'turn')} spent {row['worst']}.",
+        evidence=f"It covers {row['covers']} ({row['turns']:,} in this run). The worst spent {row['worst']}.",
         fix="Read the receipt for what was added, or raise the budget.",
         turn_ids=row["turn_ids"],
     )
@@ -124,7 +124,8 @@ def _breaches(store: Store, judged: list[Row]) -> Iterator[Finding]:
         return
     told = {(row["limit"], row["allowed"]) for row in judged if row["over"] or row["unknown"]}
     for row in store.query("""
-        SELECT "limit", allowed, bool_or(stopped) AS any_stopped, count(DISTINCT turn_id) AS turns, max(turn_id) AS example
+        SELECT
+            "limit", allowed, bool_or(stopped) AS any_stopped, count(DISTINCT turn_id) AS turns, max(turn_id) AS example
         FROM breach_events GROUP BY "limit", allowed ORDER BY "limit", allowed
     """):
         if (row["limit"], row["allowed"]) not in told:

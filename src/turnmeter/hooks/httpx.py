@@ -7,8 +7,10 @@ from typing import Any
 
 from turnmeter.hooks.patches import Function, patch
 from turnmeter.hooks.workers import this_task
-from turnmeter.recorder.attempts import Attempt, begin
+from turnmeter.recorder.attempts import PROXY_HEADER, Attempt, begin
 from turnmeter.wire.routes import find_route
+
+_READ = (b"content-encoding", b"x-amzn-", PROXY_HEADER.encode())
 
 
 class _Tap:
@@ -70,7 +72,11 @@ def _begin(request: Any, worker: Hashable) -> Attempt | None:
 
 
 def _tap(response: Any, attempt: Attempt, tap: type[_Tap]) -> Any:
-    attempt.respond(response.status_code, response.headers, response.headers.get("content-encoding"))
+    # httpx's own look-up of a missing header costs as much as reading a small reply.
+    headers = {
+        key.decode(): value.decode("latin-1") for _, key, value in response.headers._list if key.startswith(_READ)
+    }
+    attempt.respond(response.status_code, headers, headers.get("content-encoding"))
     response.stream = tap(response.stream, attempt)
     return response
 

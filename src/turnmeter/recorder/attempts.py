@@ -56,7 +56,7 @@ class Attempt:
         elif request.api != POLL:
             self._begin_call(request, scope, headers, worker)
         request.parts = []  # the text is not needed again
-        call.started_at, self._started = round(time.time(), 6), time.monotonic()
+        call.started_at, self._started = time.time_ns() // 1000 / 1e6, time.monotonic()
         _in_flight.add(self)
 
     def _begin_call(self, request: Request, scope: Scope | None, headers: Mapping[str, str], worker: Hashable) -> None:
@@ -133,15 +133,16 @@ class Attempt:
     def feed(self, chunk: bytes) -> None:
         if (response := self._response) is None:
             return None
+        reply = response.reply
         try:
             response.feed(chunk)
-            if response.reply.hosted_marks:
-                hosted_tools.take_marks(self.call, response.reply)
+            if reply.hosted_marks:
+                hosted_tools.take_marks(self.call, reply)
         except Exception as error:
             return self._give_up_reading(error)
-        if response.reply.has_output and self.call.first_token_ms is None and response.stream:
+        if self.call.first_token_ms is None and reply.has_output and response.stream:
             self.call.first_token_ms = self._elapsed_ms()
-        if response.reply.ended:  # before the program sees this chunk, and perhaps acts on it or dies
+        if reply.ended:  # before the program sees this chunk, and perhaps acts on it or dies
             self.end()
         return None
 
@@ -165,7 +166,7 @@ class Attempt:
             self.cancel()
 
     def _elapsed_ms(self) -> float:
-        return round((time.monotonic() - self._started) * 1000, 1)
+        return (time.monotonic() - self._started) // 0.0001 / 10  # `round` is several times slower
 
     def _finish(self, unless_complete: Outcome, raised: str | None) -> None:
         try:

@@ -8,6 +8,7 @@ from msgspec import DecodeError
 from msgspec.json import encode
 
 MAX_DOCUMENT_BYTES = 128 * 2**20
+_MAX_SPLIT_EVENT_BYTES = 2**16
 UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
 
 Read = Callable[[bytes], None]
@@ -62,20 +63,17 @@ class Lines(Whole):
                     self._emit(b'{"error":true}')  # not JSON, but an error all the same
                 self._event = self._unfinished = b""
             elif line.startswith(b"data:"):
-                self._read_data(self._unfinished + line[5:].strip())
+                data = self._unfinished + line[5:].strip()
+                try:  # most events have one data line, so each is tried at once; one that fails waits for the next
+                    self._read(b'{"error":%b}' % data if self._event == b"error" else data)
+                    self._unfinished = b""
+                except UNREADABLE:
+                    self._unfinished = data if len(data) < _MAX_SPLIT_EVENT_BYTES else b""
             elif line.startswith(b"event:"):
                 self._event = line[6:].strip()
             elif line.startswith(b"{"):
                 self._emit(line)
         return None
-
-    def _read_data(self, data: bytes) -> None:
-        """Most events have one data line, so each is tried at once; one that fails waits for the next."""
-        try:
-            self._read(b'{"error":%b}' % data if self._event == b"error" else data)
-            self._unfinished = b""
-        except UNREADABLE:
-            self._unfinished = data if len(data) < 2**16 else b""
 
     def end(self) -> None:
         self.feed(b"\n\n")

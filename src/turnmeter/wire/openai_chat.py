@@ -188,12 +188,12 @@ class ChatReply(Reply):
             self.fail({"code": chunk.code})
 
     def add_answer(self, answer: Answer) -> None:
-        if isinstance(answer.content, list):
+        if isinstance(answer.content, str):
+            self.add_text(answer.content)
+        elif answer.content:
             for block in answer.content:
                 self.add_text(block.text if isinstance(block, Block) else block)
-            self.has_output = self.has_output or bool(answer.content)
-        elif answer.content:
-            self.add_text(answer.content)
+            self.has_output = True
         if aside := answer.reasoning_content or answer.reasoning or answer.thinking or answer.refusal:
             self.add_output(len(str(aside)))
         if len(answer.audio) > len("null"):

@@ -48,7 +48,8 @@ class Reply:
 
     def add_text(self, text: str | None) -> None:
         if text:
-            self.add_output(len(text))
+            self.chars += len(text)
+            self.has_output = True
             if len(self.opening) < OPENING_CHARS:
                 self.opening += text[:OPENING_CHARS]
 

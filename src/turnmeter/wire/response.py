@@ -11,6 +11,9 @@ from turnmeter.wire.request import Request
 from turnmeter.wire.routes import new_reply
 
 _BYTE_ORDER_MARK_AND_SPACE = b"\xef\xbb\xbf \t\r\n"
+# How the events that neither end a reply nor start a tool begin.
+_DELTAS = (b'data: {"id"', b"event: content_block_delta\n", b"event: response.output_text.delta\n")
+_BATCH_CHUNKS = 64
 
 
 class _ErrorReply(Reply):
@@ -22,8 +25,6 @@ class _ErrorReply(Reply):
 
 
 class Response:
-    __slots__ = ("_decompress", "_framing", "_headers", "_line_per_document", "reply", "stream")
-
     def __init__(self, request: Request, status: int, headers: Mapping[str, str], encoding: str | None) -> None:
         """`encoding` is that of the chunks to be fed: None if the HTTP library has already undone it."""
         self.reply = new_reply(request) if status < 300 else _ErrorReply()
@@ -32,8 +33,20 @@ class Response:
         self._line_per_document = request.api == "ollama"
         self._decompress = decompressor(encoding) if encoding else None
         self._framing: Whole | None = None
+        self._deltas: list[bytes] = []
 
     def feed(self, chunk: bytes) -> None:
+        """Lone deltas are read in batches, which takes half the CPU. Only the first one's time matters."""
+        if chunk.startswith(_DELTAS) and self.reply.has_output and chunk.find(b"\n\n") == len(chunk) - 2:
+            self._deltas.append(chunk)
+            if len(self._deltas) >= _BATCH_CHUNKS:
+                self._read(b"")
+        else:
+            self._read(chunk)
+
+    def _read(self, chunk: bytes) -> None:
+        if self._deltas:
+            chunk, self._deltas = b"".join([*self._deltas, chunk]), []
         for piece in self._decompress(chunk) if self._decompress else (chunk,):
             if self._framing is None:
                 if not (piece := piece.lstrip(_BYTE_ORDER_MARK_AND_SPACE)):
@@ -43,6 +56,8 @@ class Response:
             self._framing.feed(piece)
 
     def end(self) -> Reply:
+        if self._deltas:
+            self._read(b"")
         if self._framing:
             self._framing.end()
         self.reply.read_headers(self._headers)

@@ -1,0 +1,107 @@
+"""CPU added to a call by turnmeter and by OpenTelemetry's official instrumentors, in one run.
+
+    python benchmarks/overhead [--rounds N] [WORKLOAD...]
+
+Each contender is a long-lived process, restarted every ten rounds. In a round they take turns, in shuffled order, at a
+block of calls. The figure is the median over rounds of a contender's CPU per call less the bare SDK's.
+"""
+
+import argparse
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from workloads import WORKLOADS, answer
+
+CONTENDERS = ("bare", "bare again", "turnmeter", "turnmeter+budget", "otel")
+ROUNDS_PER_PROCESS = 10
+received = Counter()
+
+
+class Provider(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    wbufsize = 2**20  # a reply leaves in one write
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["content-length"]))
+        if self.path == "/v1/traces":
+            resources = ExportTraceServiceRequest.FromString(body).resource_spans
+            received["spans"] += sum(len(scope.spans) for resource in resources for scope in resource.scope_spans)
+            kind, chunks = "application/x-protobuf", []
+        else:
+            kind, chunks = answer(self.path, body)
+        self.send_response(200)
+        self.send_header("content-type", kind)
+        self.send_header("transfer-encoding", "chunked")
+        self.end_headers()
+        self.wfile.write(b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in [*chunks, b""]))
+
+    def log_message(self, *arguments):
+        pass
+
+
+class Server(ThreadingHTTPServer):
+    request_queue_size = 1024
+
+    def handle_error(self, request, client_address):
+        """The SDK hangs up at the end of a stream."""
+
+
+def block(process, workload):
+    print(workload, file=process.stdin, flush=True)
+    return float(process.stdout.readline()) * 1e6
+
+
+def measure(workloads, rounds, url, data):
+    environment = {**os.environ, "TURNMETER_DIR": data, "TURNMETER_SETTINGS": "", "ANTHROPIC_OPEN_TELEMETRY": "false"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": environment}
+    times, rng, calls = defaultdict(list), random.Random(0), 0
+    for done in range(0, rounds, ROUNDS_PER_PROCESS):
+        with ExitStack() as running:
+            command = [sys.executable, str(Path(__file__).with_name("contender.py"))]
+            processes = {
+                name: running.enter_context(subprocess.Popen([*command, name, url], **pipes)) for name in CONTENDERS
+            }
+            for workload in workloads:
+                for round_number in range(-1, min(ROUNDS_PER_PROCESS, rounds - done)):  # the first warms up
+                    calls += WORKLOADS[workload][1] * WORKLOADS[workload][2]
+                    for name in rng.sample(CONTENDERS, len(CONTENDERS)):
+                        spent = block(processes[name], workload)
+                        if round_number >= 0:
+                            times[workload, name].append(spent)
+    lines = sum(path.read_bytes().count(b'"type":"call"') for path in Path(data).glob("segments/*"))
+    assert lines == 2 * calls, f"turnmeter recorded {lines} of {2 * calls} calls"
+    assert received["spans"] == calls, f"the instrumentors sent {received['spans']} spans for {calls} calls"
+    return times
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", default=list(WORKLOADS), help=", ".join(WORKLOADS))
+    options = parser.parse_args()
+    server = Server(("127.0.0.1", 0), Provider)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    with tempfile.TemporaryDirectory() as data:
+        times = measure(options.workloads, options.rounds, f"http://127.0.0.1:{server.server_port}", data)
+    print(f"{'µs per call':18}{'bare':>7}{'noise':>7}{'ours':>7}{'+budget':>8}{'otel':>7}{'ratio':>7}{'+budget':>8}")
+    for workload in options.workloads:
+        bare = times[workload, "bare"]
+        noise, ours, budgeted, otel = (
+            statistics.median(one - other for one, other in zip(times[workload, name], bare, strict=True))
+            for name in CONTENDERS[1:]
+        )
+        figures = f"{statistics.median(bare):7.0f}{noise:+7.0f}{ours:+7.0f}{budgeted:+8.0f}{otel:+7.0f}"
+        print(f"{workload:18}{figures}{ours / otel:7.2f}{budgeted / otel:8.2f}")
+
+
+main()
