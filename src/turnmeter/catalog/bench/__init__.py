@@ -1,0 +1,1 @@
+"""What a catalog costs in first-token time."""

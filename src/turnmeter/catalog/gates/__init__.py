@@ -1,0 +1,1 @@
+"""What `diff` and `check` hold a catalog to."""

@@ -1,0 +1,79 @@
+"""HTTP for the catalog commands. Errors name the host and path, never a query or a key."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from turnmeter.catalog.documents import MAX_BYTES, parse
+from turnmeter.errors import TurnmeterError
+
+if TYPE_CHECKING:
+    import httpx2
+
+TIMEOUT_S = 120
+
+
+def host(url: str) -> str:
+    """A URL as it may be shown."""
+    try:
+        parts = urlsplit(url)
+    except ValueError:
+        raise TurnmeterError("that is not a valid URL") from None
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+
+
+def key_from(*variables: str) -> str:
+    for variable in variables:
+        if key := os.environ.get(variable, "").strip():
+            if not (key.isascii() and key.isprintable()):
+                raise TurnmeterError(f"{variable} holds characters that no API key has")
+            return key
+    raise TurnmeterError(f"set {variables[0]} to your API key")
+
+
+class Api:
+    def __init__(self, base_url: str, headers: dict[str, str]) -> None:
+        import httpx2
+
+        self.host = host(base_url)
+        self._headers = headers
+        self._base_url = base_url.rstrip("/")
+        self._client = httpx2.Client(headers=headers, timeout=TIMEOUT_S)
+
+    def close(self) -> None:
+        self._client.close()
+
+    @contextmanager
+    def stream(self, method: str, path: str, **options: Any) -> Iterator["httpx2.Response"]:
+        import httpx2
+
+        try:
+            with self._client.stream(method, self._base_url + path, **options) as response:
+                if not response.is_success:
+                    reason = "" if response.status_code in (401, 403) else self._reason(response)
+                    raise TurnmeterError(
+                        f"{self.host} answered {response.status_code} to {method} {path} {reason}".strip()
+                    )
+                yield response
+        except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+            raise TurnmeterError(f"{self.host}: {method} {path} failed with {type(error).__name__}") from None
+
+    def _reason(self, response: "httpx2.Response") -> str:
+        text = next(response.iter_text(), "")
+        for value in self._headers.values():
+            text = text.replace(value.removeprefix("Bearer "), "...")
+        return repr(text[:300]) if text else ""
+
+    def json(self, method: str, path: str, **options: Any) -> dict[str, Any]:
+        body = bytearray()
+        with self.stream(method, path, **options) as response:
+            for chunk in response.iter_bytes():
+                body += chunk
+                if len(body) > MAX_BYTES:
+                    break
+        document = parse(bytes(body), origin := f"the answer of {self.host} to {path}")
+        if not isinstance(document, dict):
+            raise TurnmeterError(f"{origin} is not a JSON object")
+        return document

@@ -1,0 +1,1 @@
+"""What a catalog weighs in tokens, and what could go."""
