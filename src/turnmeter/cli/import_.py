@@ -1,32 +1,53 @@
+from contextlib import closing
 from dataclasses import asdict
 from io import BufferedReader
+from typing import cast
 
 import click
 
 from turnmeter.cli.output import emit, json_option, working
 from turnmeter.errors import TurnmeterError
 from turnmeter.report import Column, Report, Table
-from turnmeter.store.imports import import_file
+from turnmeter.store.imports import Imported, elevenlabs, import_events, import_file
 
 _COLUMNS = [Column("file", "file"), *(Column(key, key, "count") for key in ("found", "added", "damaged"))]
+_AGENT = "elevenlabs:"
 
 
 @click.command()
-@click.argument("files", nargs=-1, required=True, metavar="FILE...", type=click.File("rb"))
+@click.argument("sources", nargs=-1, required=True, metavar="FILE...")
 @json_option
-def command(files: tuple[BufferedReader, ...], as_json: bool) -> None:
-    """Read events out of logs; - is stdin. Importing an event twice stores it once.
+def command(sources: tuple[str, ...], as_json: bool) -> None:
+    """Read logs, traces, delivery logs or ElevenLabs conversations; - is stdin. Importing twice stores once.
 
     \b
         docker logs my-agent 2>&1 | turnmeter import -
+        turnmeter import conversations/*.json
+        turnmeter import elevenlabs:AGENT_ID
     """
     with working("Importing"):
-        rows = [{"file": str(file.name), **asdict(import_file(file))} for file in files]
+        rows = [{"file": source, **asdict(_import(source))} for source in sources]
     if not any(row["found"] for row in rows):
         damaged = sum(row["damaged"] for row in rows)
         raise TurnmeterError(
             f"No event could be read: {damaged:,} are damaged, or from a later release of turnmeter."
             if damaged
+            else "No finished conversation holds a model call."
+            if all(source.startswith(_AGENT) for source in sources)
             else 'No events found. A log must be uncompressed UTF-8, with one event a line: {"turnmeter":1,...}.'
         )
     emit(Report(title="", tables=[Table("imported", "", _COLUMNS, rows)]), as_json)
+
+
+def _import(source: str) -> Imported:
+    if source.startswith(_AGENT):
+        from turnmeter.catalog.elevenlabs.client import ElevenLabs
+
+        with closing(ElevenLabs()) as api:
+            return import_events(elevenlabs.agent_events(api, source.removeprefix(_AGENT).strip()))
+    try:
+        file = click.open_file(source, "rb")
+    except OSError as error:
+        raise TurnmeterError(f"{source}: {error.strerror}") from None
+    with file:
+        return import_file(cast(BufferedReader, file))

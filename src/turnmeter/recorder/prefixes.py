@@ -8,32 +8,33 @@ from turnmeter.wire.request import MEDIA, SYSTEM
 
 Prefix = tuple[CacheBreak | None, int | None, int]  # the break, the rewritten message, and the characters kept
 
-_MAX_ENTRIES = 512
+_MAX_ENTRIES = 4096
 _SHORT_LIFETIME_SECONDS, _LONG_LIFETIME_SECONDS = 300, 3600
 _AUTOMATIC_CACHE_TOKENS = 1024
+_VARYING = b"0123456789abcdef"  # what clocks, counters and ids are made of
 
-_shapes: dict[bytes, int] = {}
-_last_alike: dict[tuple[str | None, int, int], tuple[int, bytes]] = {}
+_Opening = tuple[str | None, int, bytes]  # a model, its tools in their order, and a system prompt
+_sent: set[_Opening] = set()
+_last_alike: dict[tuple[str | None, int, int], _Opening] = {}
 
 
 def compare_with_last_alike(step: Step, prompt: Prompt) -> Prefix:
     """Conversations share their tools and system prompt, unless the order drifts or the prompt holds a clock."""
-    if len(_shapes) >= _MAX_ENTRIES or len(_last_alike) >= _MAX_ENTRIES:
-        _shapes.clear()
+    opening = step.model, step.catalog.in_order, step.system
+    if opening in _sent:  # a cache holds many prefixes, so agents that take turns break nothing
+        return None, None, step.catalog.chars + prompt.chars[SYSTEM]
+    if len(_sent) >= _MAX_ENTRIES:
+        _sent.clear()
         _last_alike.clear()
-    shape = _shapes.get(step.system)
-    if shape is None:
-        text = "".join([part.text for part in prompt.system_parts]).encode()
-        shape = _shapes[step.system] = xxh3_64_intdigest(text.translate(None, b"0123456789"))
-    alike = step.model, step.catalog.in_any_order, shape
-    last, _last_alike[alike] = _last_alike.get(alike), (step.catalog.in_order, step.system)
+    _sent.add(opening)
+    text = "".join([part.text for part in prompt.system_parts]).encode()
+    alike = step.model, step.catalog.in_any_order, xxh3_64_intdigest(text.translate(None, _VARYING))
+    last, _last_alike[alike] = _last_alike.get(alike), opening
     if last is None:
         return None, None, 0
-    if last[0] != step.catalog.in_order:
+    if last[1] != step.catalog.in_order:
         return "tools_reordered", None, 0
-    if last[1] != step.system:
-        return "system_changed", None, step.catalog.chars
-    return None, None, step.catalog.chars + prompt.chars[SYSTEM]
+    return "system_changed", None, step.catalog.chars
 
 
 def compare_with_earlier(step: Step, prompt: Prompt, earlier: Step) -> Prefix:
@@ -43,14 +44,33 @@ def compare_with_earlier(step: Step, prompt: Prompt, earlier: Step) -> Prefix:
     if step.catalog.in_order != earlier.catalog.in_order:
         reordered = step.catalog.in_any_order == earlier.catalog.in_any_order
         return "tools_reordered" if reordered else "tools_changed", None, 0
-    if step.system != earlier.system:
+    if step.system != earlier.system and _replaces_system(step, prompt, earlier):
         return "system_changed", None, step.catalog.chars
-    if step.follows or earlier.follows or earlier.history is None or prompt.history.startswith(earlier.history):
+    if step.follows or earlier.follows:
         return None, None, earlier.prompt_chars
-    offsets = range(0, len(earlier.history), DIGEST_BYTES)
-    differs = (
-        at for at in offsets if prompt.history[at : at + DIGEST_BYTES] != earlier.history[at : at + DIGEST_BYTES]
-    )
+    if earlier.history is not None:
+        return _compare_history(step, prompt, earlier, earlier.history)
+    # Another call has followed from the earlier one, of which only the size is still known.
+    if step.catalog.chars + sum(prompt.chars) - prompt.chars[MEDIA] < earlier.prompt_chars:
+        return "history_rewritten", None, step.catalog.chars + prompt.chars[SYSTEM]
+    return None, None, earlier.prompt_chars
+
+
+def _replaces_system(step: Step, prompt: Prompt, earlier: Step) -> bool:
+    """Where the provider holds the history, a system message is added to it. Only instructions stand before it."""
+    if not (step.follows or earlier.follows):
+        return True
+    has_instructions = bool(prompt.system_parts) and prompt.system_parts[0].message == 0
+    return has_instructions and step.system[:DIGEST_BYTES] != earlier.system[:DIGEST_BYTES]
+
+
+def _compare_history(step: Step, prompt: Prompt, earlier: Step, history: bytes) -> Prefix:
+    if not history.endswith(earlier.last_input):  # it ended in a prefill, which the reply has since completed
+        history = history[:-DIGEST_BYTES]
+    if prompt.history.startswith(history):
+        return None, None, earlier.prompt_chars
+    offsets = range(0, len(history), DIGEST_BYTES)
+    differs = (at for at in offsets if prompt.history[at : at + DIGEST_BYTES] != history[at : at + DIGEST_BYTES])
     index = min(next(differs) // DIGEST_BYTES, len(prompt.parts) - 1)
     kept = sum(len(part.text) for part in (*prompt.system_parts, *prompt.parts[:index]) if part.kind != MEDIA)
     return "history_rewritten", prompt.parts[index].message, step.catalog.chars + kept

@@ -41,9 +41,15 @@ class Imported:
 
 def import_file(file: BufferedReader, root: Path | None = None) -> Imported:
     """Store the file's events, less those that are there already."""
+    with explained():
+        head = file.peek()
+        return import_events(next(format for format in FORMATS if format.recognises(head)).events(file), root)
+
+
+def import_events(records: Iterator[Event | None], root: Path | None = None) -> Imported:
     root, counts = root or data_directory(), Imported()
 
-    def counted(records: Iterator[Event | None]) -> Iterator[Event]:
+    def counted() -> Iterator[Event]:
         for event in records:
             if event is None:
                 counts.damaged += 1
@@ -52,8 +58,7 @@ def import_file(file: BufferedReader, root: Path | None = None) -> Imported:
                 yield event
 
     with explained(), connect() as engine:
-        head = file.peek()
-        events = counted(next(format for format in FORMATS if format.recognises(head)).events(file))
+        events = counted()
         # Read before locking: a pipe may be slow, and must not hold up other compactors.
         while batch := list(islice(events, _BATCH_EVENTS)):
             create_directory(root)
