@@ -8,12 +8,12 @@ from itertools import count
 
 GPT, CLAUDE = "gpt-4o-mini", "claude-haiku-4-5"
 CHUNKS = 200
-_WORDS = ['the', 'order', '"A-19"', 'left', 'our', 'depot', 'on', 'a', 'rainy', 'day,\nand', 'señora', 'Ruiz', 'signed', 'for', 'it', 'at', 'noon']
+_SENTENCE = 'the order "A-19" left our depot on a rainy day,\nand señora Ruiz signed for it at noon'
 _rng, _serial = random.Random(0), count()
 
 
 def prose(chars):
-    return " ".join(_rng.choices(_WORDS, k=chars // 5))[:chars]
+    return " ".join(_rng.choices(_SENTENCE.split(" "), k=chars // 5))[:chars]
 
 
 _PARAGRAPHS = [prose(1700) for _ in range(101)]
@@ -78,11 +78,15 @@ WORKLOADS = {
     "200 at once": (_concurrent, 200, 1),
     "500 steps": (_long_turn, 500, 1),
     "responses small": (lambda clients: clients.sync.responses.create(model=GPT, input=small()), 1, 100),
-    "responses stream": (lambda clients: list(clients.sync.responses.create(model=GPT, input=small(), stream=True)), 1, 10),
+    "responses stream": (
+        lambda clients: list(clients.sync.responses.create(model=GPT, input=small(), stream=True)),
+        1,
+        10,
+    ),
     "anthropic small": (lambda clients: _claude(clients, small()), 1, 100),
     "anthropic 200 KB": (lambda clients: _claude(clients, large(), tools=_CLAUDE_TOOLS), 1, 20),
     "anthropic stream": (lambda clients: list(_claude(clients, small(), stream=True)), 1, 10),
-}  # fmt: skip
+}
 
 
 def _chat_reply(stream, wants_tool):

@@ -21,9 +21,7 @@ class Person(pydantic.BaseModel):
 def test_our_token_counts_equal_the_servers(recorded):
     reported = []
     with llama_server() as url:
-        sdk = openai.OpenAI(
-            base_url=url.removesuffix("/v1") + "/v1", api_key="none", default_headers={"connection": "close"}
-        )
+        sdk = openai.OpenAI(base_url=url, api_key="none", default_headers={"connection": "close"})
         client = instructor.from_openai(sdk, mode=instructor.Mode.JSON_SCHEMA)
         client.on("completion:response", lambda answer: reported.append(answer.timings))
         with pytest.raises(InstructorRetryException):

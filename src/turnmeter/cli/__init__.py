@@ -23,6 +23,7 @@ COMMANDS = {
     "fields": "List every recorded field and the question it answers.",
     "import": "Read events from logs and other tools' files.",
     "export": "Write the data as OTLP spans, Parquet, CSV or JSON Lines.",
+    "ship": "Send the data to ClickHouse.",
     "prune": "Delete old data, by age or size.",
 }
 
