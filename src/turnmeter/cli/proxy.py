@@ -1,3 +1,5 @@
+import shlex
+
 import click
 
 from turnmeter import segments
@@ -24,9 +26,10 @@ def command(urls: tuple[str, ...], port: int, host: str, budget: Budget | None) 
     def announce() -> None:
         for listener, upstream in listeners.items():
             address, number = listener.getsockname()[:2]
-            click.echo(f"turnmeter: forwarding port {number} to {upstream.origin}{upstream.path}. Set:", err=True)
+            target = upstream.origin + upstream.path
+            click.echo(f"turnmeter: port {number} forwards to {target}. Set the variable that its SDK reads:", err=True)
             for setting in upstream.settings(LOOPBACK if address == "0.0.0.0" else address, number):
-                click.echo(f"  export {setting}", err=True)
+                click.echo(f"  export {shlex.quote(setting)}", err=True)
         click.echo(f"Recording to {segments.data_directory()}. Read it at any time: turnmeter report", err=True)
 
     server.serve(listeners, budget, announce)

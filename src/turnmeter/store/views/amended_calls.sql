@@ -10,6 +10,6 @@ SELECT c.* REPLACE (
     CASE WHEN a.reply_chars > 0 THEN a.reply_chars ELSE c.reply_chars END AS reply_chars
 )
 FROM stored_call AS c LEFT JOIN amendments AS a ON a.call_event_id = c.event_id
-WHERE c.event_id NOT IN (SELECT event_id FROM surplus_events)
+ANTI JOIN surplus_events AS s ON s.event_id = c.event_id
 UNION ALL BY NAME
 SELECT * FROM polled_calls

@@ -5,8 +5,9 @@ unanswered AS (
         event_id, source, outcome, api, model, started_s, duration_ms,
         system_chars + history_chars + tool_result_chars + agent_message_chars + new_input_chars AS chars
     FROM stored_call
-    WHERE status IS NULL AND outcome <> 'ok'
-)
+    WHERE status IS NULL
+),
+breaches AS (SELECT event_id, turn_id, "limit", allowed, stopped FROM stored_breach)
 -- A request that the proxy refused was never sent, and so is no call.
 SELECT CASE WHEN proxy_event_id = 'refused' THEN event_id ELSE proxy_event_id END AS event_id FROM linked
 UNION
@@ -19,8 +20,8 @@ WHERE proxied.source = 'proxy' AND proxied.outcome = 'cancelled' AND hooked.sour
 UNION
 -- Both held the turn to the same budget.
 SELECT theirs.event_id
-FROM stored_breach AS theirs
-JOIN stored_call AS proxied ON proxied.turn_id = theirs.turn_id AND proxied.source = 'proxy'
+FROM breaches AS theirs
+JOIN stored_call AS proxied ON proxied.turn_id = theirs.turn_id
 JOIN linked ON linked.proxy_event_id = proxied.event_id
-JOIN stored_breach AS ours ON ours.turn_id = linked.turn_id AND ours.turn_id <> theirs.turn_id
+JOIN breaches AS ours ON ours.turn_id = linked.turn_id AND ours.turn_id <> theirs.turn_id
 WHERE ours."limit" = theirs."limit" AND ours.allowed = theirs.allowed AND ours.stopped = theirs.stopped
