@@ -13,7 +13,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from turnmeter.hooks import follow_workers
+from turnmeter.hooks.langgraph_mail import AgentRun
 from turnmeter.hooks.patches import before, undo, warn_changed
+from turnmeter.recorder.mail.names import agent_name
 from turnmeter.recorder.scopes import Rejected, Scope, current_scope, framework_scope, innermost, leave, scope_finders
 from turnmeter.recorder.tool_runs import ToolTimer
 
@@ -25,6 +27,8 @@ class _Run(NamedTuple):
     scope: Scope | None
     opened_turn: bool = False
     timer: ToolTimer | None = None
+    agent_run: AgentRun | None = None  # the one that it is part of
+    began_agent_run: bool = False
 
 
 _runs: dict[object, _Run] = {}
@@ -49,7 +53,7 @@ def _remember(run_id: object, run: _Run) -> None:
 class _Handler:
     run_inline = True
     raise_error = True  # so that a stopped turn cannot return normally
-    ignore_llm = ignore_chat_model = ignore_retriever = ignore_retry = ignore_custom_event = True
+    ignore_llm = ignore_retriever = ignore_retry = ignore_custom_event = True
 
     def on_chain_start(self, serialized: Any, inputs: Any, *, run_id: object, **run: Any) -> None:
         try:
@@ -58,15 +62,39 @@ class _Handler:
             agent, node = metadata.get("lc_agent_name"), metadata.get("langgraph_node")
             if not agent and not (outer and outer.agent) and node not in _UNNAMED_NODES and "." not in (node or ""):
                 agent = node
-            _remember(run_id, _Run(*framework_scope(run.get("name"), agent, outer)))
+            name = agent_name(agent) if agent and agent == run.get("name") else run.get("name")
+            scope, opened_turn = framework_scope(name, agent and agent_name(agent), outer)
+            parent = _runs.get(run.get("parent_run_id"))
+            agent_run, began = parent.agent_run if parent else None, False
+            if node and outer and scope.agent and scope.agent != outer.agent:
+                graph = agent_run.graph if agent_run else outer
+                agent_run, began = AgentRun(scope.agent, scope, graph, inputs, metadata.get("thread_id")), True
+            _remember(run_id, _Run(scope, opened_turn, None, agent_run, began))
         except Exception:
             warn_changed("langchain")
 
+    def on_chat_model_start(self, serialized: Any, messages: Any, **run: Any) -> None:
+        try:
+            if (parent := _runs.get(run.get("parent_run_id"))) and parent.agent_run:
+                parent.agent_run.calls_model()
+        except Exception:
+            warn_changed("langgraph")
+
     def on_chain_end(self, outputs: Any, *, run_id: object, **run: Any) -> None:
+        self._end_agent_run(run_id, outputs)
         self._end(run_id, None, run.get("parent_run_id") is None)
 
     def on_chain_error(self, error: BaseException, *, run_id: object, **run: Any) -> None:
+        # A subgraph hands off to another agent by raising its update.
+        self._end_agent_run(run_id, error.args[0] if type(error).__name__ == "ParentCommand" else None)
         self._end(run_id, error, run.get("parent_run_id") is None)
+
+    def _end_agent_run(self, run_id: object, outputs: Any) -> None:
+        try:
+            if (run := _runs.get(run_id)) and run.agent_run and run.began_agent_run:
+                run.agent_run.ended(outputs)
+        except Exception:
+            warn_changed("langgraph")
 
     def _end(self, run_id: object, error: BaseException | None, outermost: bool) -> None:
         if (run := _runs.pop(run_id, None)) and run.scope and (run.opened_turn or outermost):

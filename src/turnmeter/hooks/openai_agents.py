@@ -6,7 +6,9 @@ from types import ModuleType
 from typing import Any
 
 from turnmeter.hooks import follow_workers
+from turnmeter.hooks.openai_agents_mail import handed_off, handing_off
 from turnmeter.hooks.patches import around, before
+from turnmeter.recorder.mail.names import agent_name
 from turnmeter.recorder.scopes import Region, framework_region
 from turnmeter.recorder.tool_runs import ToolTimer
 
@@ -14,7 +16,8 @@ _running_tool: ContextVar[ToolTimer | None] = ContextVar("turnmeter.running_tool
 
 
 def _run(runner: Any, starting_agent: Any, *args: Any, **kwargs: Any) -> Region:
-    return framework_region(starting_agent.name, starting_agent.name)
+    name = agent_name(starting_agent.name)
+    return framework_region(name, name)
 
 
 def _streamed_run(starting_input: Any, streamed_result: Any, starting_agent: Any, *args: Any, **kwargs: Any) -> Region:
@@ -46,3 +49,4 @@ def hook(run: ModuleType) -> None:
     around(loop, "run_single_turn_streamed", _step)
     around(tool, "_invoke_function_tool_with_metadata", _tool, lambda timer, result: timer.returned(result.output))
     before(tool, "maybe_invoke_function_tool_failure_error_function", _tool_failed)
+    around(import_module("agents.run_internal.turn_resolution"), "execute_handoffs", handing_off, handed_off)

@@ -1,0 +1,1 @@
+"""Follows messages between agents into their recipients' prompts. Only fingerprints are kept, and only in memory."""

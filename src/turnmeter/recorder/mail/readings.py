@@ -1,0 +1,149 @@
+"""Checks an agent's calls against its inbox, and records what they showed once they are answered."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import accumulate
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from turnmeter.events.base import Event, TurnEvent
+from turnmeter.events.calls import Call
+from turnmeter.events.deliveries import Appearance
+from turnmeter.recorder.attempts import prompt_observers
+from turnmeter.recorder.mail.inboxes import Entry, Inbox, Match
+from turnmeter.recorder.process import lock, new_event_id
+from turnmeter.recorder.scopes import Scope, current_scope
+from turnmeter.recorder.steps import Prompt
+from turnmeter.recorder.turns import Turn
+from turnmeter.recorder.writer import internal_error, writer
+from turnmeter.wire.request import MEDIA, SYSTEM, TOOL_RESULT, USER
+
+_MAX_IN_FLIGHT = 4096  # a redirected call is never written
+_CHARS_PER_TOKEN = 4
+
+
+class _Reading(NamedTuple):
+    team: str
+    batch: int | None
+    offered: list[Entry]
+    matches: list[Match]
+    offsets: list[int]  # where each part of the prompt starts, and then where it ends
+    whole_prompt: bool
+
+
+_inboxes: WeakKeyDictionary[Scope | Turn, dict[str | None, Inbox]] = WeakKeyDictionary()
+_in_flight: dict[str, _Reading] = {}
+
+
+def watch(inbox: Inbox, within: Scope | Turn) -> None:
+    """Check the calls that the inbox's agent makes anywhere inside a scope or a turn."""
+    with lock:
+        _inboxes.setdefault(within, {})[inbox.agent] = inbox
+        if _observe not in prompt_observers:
+            prompt_observers.append(_observe)
+        if _settle not in writer.listeners:
+            writer.listeners.append(_settle)
+
+
+@contextmanager
+def taking_turn(inbox: Inbox, within: Scope | Turn) -> Iterator[None]:
+    watch(inbox, within)
+    inbox.begin_turn()
+    try:
+        yield
+    finally:
+        inbox.end_turn()
+
+
+def _inbox_of(agent: str | None) -> Inbox | None:
+    scope = current_scope() if agent and _inboxes else None
+    while scope:
+        for within in (scope, scope.turn):
+            if inbox := _inboxes.get(within, {}).get(agent):
+                return inbox
+        scope = scope.outer
+    return None
+
+
+def _observe(prompt: Prompt, call: Call) -> None:
+    try:
+        if (inbox := _inbox_of(call.agent)) and inbox.entries:
+            matches, parts = inbox.match(prompt), prompt.system_parts + prompt.parts
+            sizes = [0 if part.kind == MEDIA else len(part.text) for part in parts]
+            offsets = list(accumulate(sizes, initial=call.catalog_chars))
+            _itemise(call, prompt, matches, sizes)
+            call.event_id = call.event_id or new_event_id()
+            whole_prompt = bool(parts) and not call.server_history
+            with lock:
+                if len(_in_flight) >= _MAX_IN_FLIGHT:
+                    del _in_flight[next(iter(_in_flight))]
+                _in_flight[call.event_id] = _Reading(
+                    inbox.team, inbox.batch, inbox.offered, matches, offsets, whole_prompt
+                )
+    except Exception as error:
+        internal_error(error)
+
+
+def _itemise(call: Call, prompt: Prompt, matches: list[Match], sizes: list[int]) -> None:
+    """Move other agents' messages to their own line of the input. This uses `sizes` up."""
+    parts = prompt.system_parts + prompt.parts
+    first_new = len(parts) - len(prompt.new)
+    for entry, number, _, chars, _ in matches:
+        if entry.message.by_agent:
+            moved, kind = min(chars, sizes[number]), parts[number].kind
+            sizes[number] -= moved
+            call.agent_message_chars += moved
+            if kind == SYSTEM:
+                call.system_chars -= moved
+            elif kind == TOOL_RESULT:
+                call.tool_result_chars -= moved
+            elif kind == USER and number >= first_new:
+                call.new_input_chars -= moved
+            else:
+                call.history_chars -= moved
+
+
+def _settle(event: Event) -> None:
+    """A failed attempt showed the model nothing, so its retry is no further appearance."""
+    if not isinstance(event, Call) or (reading := _in_flight.pop(event.event_id, None)) is None:
+        return
+    if event.outcome == "ok" or (event.outcome == "cancelled" and (event.reply_chars or event.tool_calls)):
+        with lock:
+            for match in reading.matches:
+                match.entry.learn("shown" if match.whole else "partial", reading.batch)
+            for entry in reading.offered:
+                entry.learn(
+                    "dropped" if reading.whole_prompt and entry.message.text.chars else "unknown", reading.batch
+                )
+        for appearance in _appearances(event, reading):
+            writer.write(appearance)
+
+
+def _appearances(call: Call, reading: _Reading) -> Iterator[Appearance]:
+    """The provider's count is shared out by size, and its cached part is the start of the prompt."""
+    input_tokens = call.usage.input_tokens if call.usage else None
+    end = reading.offsets[-1]
+    per_char = (input_tokens or 0) / max(end, 1)
+    if call.media_count or call.server_history:  # some of the input has no size here
+        per_char = min(per_char, 1 / _CHARS_PER_TOKEN)
+    cache_read = (call.usage.cache_read_tokens if call.usage else None) or 0
+    cached_to = end - ((input_tokens or 0) - cache_read) / per_char if cache_read and per_char else 0
+
+    sums: dict[str, list[float]] = {}
+    for entry, number, at, chars, _ in reading.matches:
+        each = sums.setdefault(entry.message.sender, [0, 0, 0])
+        each[0] += 1
+        each[1] += chars
+        if (reach := cached_to - reading.offsets[number] - at) > 0:
+            each[2] += min(reach, chars)
+    turn = {name: getattr(call, name) for name in TurnEvent.__struct_fields__ if name != "event_id"}
+    for sender, (count, size, cached) in sums.items():
+        yield Appearance(
+            **turn,
+            call_event_id=call.event_id,
+            team=reading.team,
+            sender=sender,
+            count=int(count),
+            tokens=None if input_tokens is None else round(size * per_char, 3),
+            cached_tokens=round(cached * per_char, 3),
+        )
