@@ -30,9 +30,9 @@ class StandInProvider(BaseHTTPRequestHandler):
         self.end_headers()
         message = {"model": "claude-sonnet-4-5", "content": [], "usage": {"input_tokens": 900}}
         self.emit("message_start", message=message)
-        time.sleep(0.6)  # the model
         use = {"type": "mcp_tool_use", "id": "t", "name": "search_orders", "server_name": server["name"], "input": {}}
         self.emit("content_block_start", index=0, content_block=use)
+        time.sleep(0.6)  # the model writes the arguments
         self.emit("content_block_stop", index=0)
         time.sleep(0.05)  # the network
         call = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": use["name"]}})

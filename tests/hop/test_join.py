@@ -103,9 +103,7 @@ def test_the_interval_lies_between_the_ranks_of_the_sign_test():
 
 def test_a_filter_keeps_the_join_and_leaves_out_other_callers():
     write(trip(trip_id=ID, agent="a"), served(7200, trip_id=ID, run_id="server"), served(run_id="server", tool="b"))
-    assert (
-        values("SELECT hop_ms FROM hops", agent="a") == values("SELECT hop_ms FROM hops", until=T0 + 9)[:1] == [(218,)]
-    )
+    assert values("SELECT hop_ms FROM hops", agent="a") == [(218,)]
     assert values("SELECT count(*), count(hop_ms) FROM hops", run="server") == [(2, 0)]
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import queue
 import shutil
 import socket
 import subprocess
@@ -112,17 +113,19 @@ async def serving(app):
 
 @contextmanager
 def serving_in_thread(app):
-    loop, manager = asyncio.new_event_loop(), serving(app)
-    port = loop.run_until_complete(manager.__aenter__())
-    thread = threading.Thread(target=loop.run_forever, daemon=True)
+    async def run():
+        async with serving(app) as port:
+            ports.put(port)
+            await asyncio.to_thread(over.wait)
+
+    ports, over = queue.Queue(), threading.Event()
+    thread = threading.Thread(target=asyncio.run, args=(run(),))
     thread.start()
     try:
-        yield port
+        yield ports.get(timeout=60)
     finally:
-        asyncio.run_coroutine_threadsafe(manager.__aexit__(None, None, None), loop).result(30)
-        loop.call_soon_threadsafe(loop.stop)
+        over.set()
         thread.join()
-        loop.close()
 
 
 @asynccontextmanager

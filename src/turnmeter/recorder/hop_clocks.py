@@ -22,7 +22,10 @@ def meta_of(message: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def measure_result(end: ToolCallEnd, result: Mapping[str, Any]) -> None:
-    end.result_chars = chars(result.get("content") or result.get("structuredContent"))
+    content = result.get("content")
+    blocks = content if content and isinstance(content, list) else [result.get("structuredContent")]
+    # Text is counted as it is: encoding a large result again would cost more than all the rest.
+    end.result_chars = sum(chars(each.get("text", each) if isinstance(each, dict) else each) or 0 for each in blocks)
     end.error_type = TOOL_ERROR if result.get("isError") else None
 
 

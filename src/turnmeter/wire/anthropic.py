@@ -147,7 +147,7 @@ class AnthropicReply(Reply):
             elif event.content_block.type == "mcp_tool_result":
                 self.hosted_marks += (hosted.answered(document),)
         elif self._hosted and event.type == "content_block_stop":
-            self._hosted.argument_chars = self.chars - self._chars_before_hosted
+            self._hosted.argument_chars = self.chars - self._chars_before_hosted or None
             self.hosted_marks += (self._hosted,)
             self._hosted = None
         elif event.error or event.type == "error":
