@@ -3,7 +3,8 @@ WITH linked AS (SELECT event_id, proxy_event_id, turn_id FROM stored_call WHERE 
 unanswered AS (
     SELECT
         event_id, source, outcome, api, model, started_s, duration_ms,
-        system_chars + history_chars + tool_result_chars + agent_message_chars + new_input_chars AS chars
+        CAST(system_chars AS DOUBLE) + history_chars + tool_result_chars + agent_message_chars + new_input_chars
+            AS chars
     FROM stored_call
     WHERE status IS NULL
 ),
