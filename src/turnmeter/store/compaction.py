@@ -41,7 +41,7 @@ def compact_if_possible(engine: Engine, root: Path) -> None:
 def compact(engine: Engine, root: Path) -> None:
     """Needs the compaction lock."""
     for batch in _batches([segment for segment in segments(root) if segment.closed]):
-        add(engine, root, chain.from_iterable(segment.events() for segment in batch))
+        _store(engine, root, chain.from_iterable(segment.events() for segment in batch))
         for segment in batch:
             _retire(root, segment)
     for tag in schema.TYPES:
@@ -54,6 +54,11 @@ def compact(engine: Engine, root: Path) -> None:
 
 def add(engine: Engine, root: Path, events: Iterable[Event]) -> int:
     """Store the events that are new, and count them. Needs the compaction lock."""
+    pending = {event.event_id for segment in segments(root) for event in segment.events() if event.event_id}
+    return _store(engine, root, (event for event in events if event.event_id not in pending))
+
+
+def _store(engine: Engine, root: Path, events: Iterable[Event]) -> int:
     added = 0
     for staged in stage(events, engine.scratch):
         stored = parts.live(root, staged.tag)

@@ -45,16 +45,7 @@ class Spans:
             "tool_runs": f"SELECT {_fields('tool_run')} FROM tool_runs",
         }
         self._scratch = scratch
-        self.count = sum(
-            # Patching an empty object with a row leaves out its nulls.
-            copy(
-                store,
-                f"SELECT json_merge_patch('{{}}', to_json(s)) AS row FROM ({select}) AS s",
-                "jsonl",
-                scratch / name,
-            )
-            for name, select in selects.items()
-        )
+        self.count = sum(copy(store, select, "jsonl", scratch / name) for name, select in selects.items())
 
     def write(self, path: Path) -> None:
         """One request a line, as a collector's file exporter writes them."""
@@ -93,7 +84,7 @@ class Spans:
     def _rows(self, name: str) -> Iterator[dict[str, Any]]:
         with (self._scratch / name).open("rb") as lines:
             for line in lines:
-                yield msgspec.json.decode(line)["row"]
+                yield _without_nulls(msgspec.json.decode(line))
 
 
 def endpoint_at(url: str) -> Endpoint:
@@ -102,3 +93,10 @@ def endpoint_at(url: str) -> Endpoint:
 
 def _fields(tag: str) -> str:
     return ", ".join("started_s AS started_at" if name == "started_at" else f'"{name}"' for name in schema.columns(tag))
+
+
+def _without_nulls(value: Any) -> Any:
+    """Where a line left a field at its default, SQL has NULL."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value

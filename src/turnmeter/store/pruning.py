@@ -24,7 +24,7 @@ from turnmeter.store.sql import literal
 _WAIT_FOR_READERS_S = 60
 _MOST_ROUNDS = 8  # a size is reached by estimate, and then checked
 # Events that share one of these ids stay as long as the newest of them does.
-_LINKS = ("turn_id", "message_id")
+_LINKS = ("turn_id", "message_id", "delivery_id")
 
 
 @dataclass

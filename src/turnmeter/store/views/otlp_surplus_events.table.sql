@@ -17,14 +17,14 @@ wrappers AS (
 ),
 witnesses AS (
     SELECT
-        event_id, trace_id, span_id, instrumentor, response_id, model, embedding, started_s, ended_s, input_tokens,
-        output_tokens
+        event_id, trace_id, span_id, instrumentor, response_id, model, embedding, outcome, started_s, ended_s,
+        input_tokens, output_tokens
     FROM otlp_calls
     WHERE event_id NOT IN (SELECT event_id FROM wrappers)
     UNION ALL
     -- What we recorded ourselves, if the same program also sends spans. It outranks them.
     SELECT
-        event_id, trace_id, span_id, instrumentor, response_id, model, embedding, started_s,
+        event_id, trace_id, span_id, instrumentor, response_id, model, embedding, outcome, started_s,
         started_s + duration_ms / 1000, usage.input_tokens, usage.output_tokens
     FROM stored_call
     WHERE span_id IS NULL AND model IN (SELECT model FROM otlp_calls)
@@ -41,28 +41,51 @@ snapshots AS (
     FROM witnesses
 ),
 -- Some instrumentors keep a trace apart. Two that give the same counts, one within the other's time, saw one call.
--- Each call is set beside the spans of every instrumentor in turn, which spares a join of calls to calls.
-beside AS (
+alike AS (
     SELECT
-        event_id, span_id, instrumentor, other, ended_s,
-        max(CASE WHEN instrumentor = other THEN ended_s END) OVER (
-            PARTITION BY other, model, input_tokens, output_tokens, CASE WHEN embedding THEN trace_id END
-            ORDER BY started_s, ended_s DESC, event_id ROWS UNBOUNDED PRECEDING
-        ) AS other_until_s,
-        min(CASE WHEN span_id IS NULL THEN ended_s END) OVER (
-            PARTITION BY other, model, input_tokens, output_tokens
-            ORDER BY started_s DESC, event_id DESC ROWS UNBOUNDED PRECEDING
-        ) AS next_recorded_until_s
-    FROM snapshots CROSS JOIN (SELECT DISTINCT instrumentor AS other FROM otlp_calls) AS instrumentors
-    WHERE place = 1 AND input_tokens IS NOT NULL
+        event_id, span_id, started_s, ended_s,
+        coalesce(instrumentor, '') AS witness,
+        concat_ws(' ', model, outcome, input_tokens, output_tokens, CASE WHEN embedding THEN trace_id END) AS likeness
+    FROM snapshots
+    WHERE place = 1 AND (input_tokens IS NOT NULL OR outcome = 'error')
+),
+followed AS (
+    SELECT *, max(ended_s) OVER (
+        PARTITION BY likeness ORDER BY started_s, event_id ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING
+    ) AS busy_until_s
+    FROM alike
+),
+bursts AS (
+    SELECT *, sum(CASE WHEN started_s <= busy_until_s THEN 0 ELSE 1 END) OVER (
+        PARTITION BY likeness ORDER BY started_s, event_id ROWS UNBOUNDED PRECEDING
+    ) AS burst
+    FROM followed
+),
+-- Among alike calls that overlap, one witness is believed: ourselves, or else the outermost.
+believed AS (
+    SELECT *, witness = first_value(witness) OVER (
+        PARTITION BY likeness, burst ORDER BY CASE WHEN span_id IS NULL THEN 0 ELSE 1 END, started_s, event_id
+    ) AS is_believed
+    FROM bursts
+),
+compared AS (
+    SELECT
+        event_id, is_believed, ended_s,
+        max(CASE WHEN is_believed THEN ended_s END) OVER (
+            PARTITION BY likeness, burst ORDER BY started_s, event_id ROWS UNBOUNDED PRECEDING
+        ) AS around_until_s,
+        min(CASE WHEN is_believed THEN ended_s END) OVER (
+            PARTITION BY likeness, burst ORDER BY started_s DESC, event_id DESC ROWS UNBOUNDED PRECEDING
+        ) AS within_until_s
+    FROM believed
 )
 SELECT event_id FROM wrappers
 UNION
 SELECT event_id FROM snapshots WHERE place > 1 AND span_id IS NOT NULL
 UNION
-SELECT event_id FROM beside
-WHERE span_id IS NOT NULL
-    AND ((instrumentor <> other AND ended_s <= other_until_s) OR next_recorded_until_s <= ended_s + 0.0001)
+-- Some clocks count whole milliseconds.
+SELECT event_id FROM compared
+WHERE NOT is_believed AND (ended_s <= around_until_s + 0.001 OR within_until_s <= ended_s + 0.001)
 UNION
 -- A framework, an MCP client and its server may each have a span for one run. The outermost has the caller's time.
 SELECT child.event_id
