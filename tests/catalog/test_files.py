@@ -103,6 +103,7 @@ UNREADABLE = {
     "name case": ("a.json", [{"Name": "a", "inputSchema": {}}], "write 'Name' as 'name'"),
     "misspelt schema": ("a.json", [{"name": "a", "InputSchema": SCHEMA}], "under 'InputSchema'"),
     "bad schema": ("a.json", [tool(schema=obj(a={"enum": "x"}))], "schema.properties.a.enum should be a list"),
+    "type case": ("a.json", [tool(schema=obj(a={"type": "String"}))], "should be 'string', not 'String'"),
     "escape in name": ("a.json", [tool("a\x1b[2J")], "on one line"),
     "twice": ("a.json", [tool(), tool(description="Other.")], "two different tools"),
     "key twice": ("a.json", '{"name": "a", "name": "b"}', "'name' is given twice"),

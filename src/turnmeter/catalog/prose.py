@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from turnmeter.catalog.model import Tool
 from turnmeter.catalog.schema import parameter_descriptions
@@ -48,9 +49,9 @@ class Protection:
     def covers(self, sentence: str) -> bool:
         return bool(_kinds(sentence)) or any(mark in plain(sentence) for mark in self._marked)
 
-    def lost(self, old: Tool, new: Tool) -> list[str]:
+    def lost(self, old: list[str], new: list[str]) -> list[str]:
         """A marked sentence must stay word for word. A safety instruction may be reworded as another of its kind."""
-        before, after = (dict.fromkeys(s for text in texts(tool) for s in sentences(text)) for tool in (old, new))
+        before, after = (dict.fromkeys(s for text in side for s in sentences(text)) for side in (old, new))
         if not (gone := [sentence for sentence in before if sentence not in after]):
             return []
         had, has = plain(" ".join(before)), plain(" ".join(after))
@@ -60,6 +61,7 @@ class Protection:
         return list({plain(sentence): sentence for sentence in lost}.values())
 
 
-def _kinds(sentence: str) -> set[str]:
+@lru_cache(maxsize=2**14)
+def _kinds(sentence: str) -> frozenset[str]:
     lowered = sentence.lower()
-    return {kind for kind, pattern in _SAFETY_PATTERNS.items() if pattern.search(lowered)}
+    return frozenset(kind for kind, pattern in _SAFETY_PATTERNS.items() if pattern.search(lowered))

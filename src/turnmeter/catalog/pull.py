@@ -14,7 +14,7 @@ from turnmeter.catalog.secrets import placeholders, redacted
 from turnmeter.catalog.sources.folder import INDEX, Index, files_on_disk, is_catalog_file, read_index
 from turnmeter.catalog.sources.git import files_at
 from turnmeter.errors import TurnmeterError
-from turnmeter.report import Column, Report, Table
+from turnmeter.report import Column, Report, Table, counted
 
 _RESERVED = re.compile(r"(?i)con|prn|aux|nul|com\d|lpt\d|_index|turnmeter-catalog")
 
@@ -49,9 +49,11 @@ def pull(catalog: Catalog, folder: Path) -> Report:
     rows = [{"change": change, "file": name} for name, change in changes.items() if name != INDEX]
     notes = [f"{len(names) - sum(row['change'] != 'removed' for row in rows)} unchanged."]
     if secrets := placeholders(definitions):
-        notes.append(f"{len(secrets)} possible secrets became placeholders; `export --with-secrets` fills them in.")
+        notes.append(
+            f"Left out {counted(len(secrets), 'possible secret')}; `export --with-secrets` fills in the placeholders."
+        )
     table = Table("files", "Files", [Column("change", "change"), Column("file", "file")], rows)
-    return Report(title=f"{len(names)} tools in {folder}", tables=[table] if rows else [], notes=notes)
+    return Report(title=f"{counted(len(names), 'tool')} in {folder}", tables=[table] if rows else [], notes=notes)
 
 
 def file_names(names: list[str]) -> list[str]:

@@ -68,6 +68,8 @@ def validate(schema: Json, place: str) -> None:
             raise ValueError(f"{place}.{key} should be {wanted}")
         if key in ("required", "type") and isinstance(value, list) and not all(isinstance(v, str) for v in value):
             raise ValueError(f"{place}.{key} should list only text; put null and numbers in quotes")
+        if key == "type" and isinstance(value, str) and value != value.strip().lower():
+            raise ValueError(f"{place}.type should be {value.strip().lower()!r}, not {value!r}")
     for step, child in children(schema):
         validate(child, f"{place}.{step}")
 

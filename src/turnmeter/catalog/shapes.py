@@ -79,7 +79,7 @@ def _read(entry: Any, origin: str) -> Tool:
         built_in = parameters is _BUILT_IN
     name, description = fields.get("name"), fields.get("description") or ""
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
-        raise ValueError("a tool needs a name, on one line" + _case_hint(fields, "name"))
+        raise ValueError("a tool needs a name of visible characters, on one line" + _case_hint(fields, "name"))
     if not isinstance(description, str):
         raise ValueError("the description should be text")
     if not description and (hint := _case_hint(fields, "description")):

@@ -70,7 +70,8 @@ def _differences(old: Tool, new: Tool, protection: Protection) -> Iterator[Diffe
         yield from differences(old.parameters, new.parameters) if old.parameters != new.parameters else ()
     except TooComplex as error:
         raise TurnmeterError(f"{new.origin}: cannot compare {new.name}: {error}") from None
-    yield from (("protected-sentence-removed", "", sentence) for sentence in protection.lost(old, new))
-    before, after = set(texts(old)), set(texts(new))
-    if old.description != new.description or (before - after and after - before):
+    if (before := texts(old)) == (after := texts(new)):
+        return
+    yield from (("protected-sentence-removed", "", sentence) for sentence in protection.lost(before, after))
+    if old.description != new.description or (set(before) - set(after) and set(after) - set(before)):
         yield "reworded", "", ""

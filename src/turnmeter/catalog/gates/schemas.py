@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
-from turnmeter.catalog.documents import Json, canonical
+from turnmeter.catalog.documents import Json, canonical, compact
 from turnmeter.catalog.gates.alternatives import Alternatives, accepts, required, type_of, values
 from turnmeter.catalog.schema import without
 
@@ -26,12 +26,16 @@ class _Comparison:
     def __init__(self, old: Json, new: Json) -> None:
         self._old, self._new = Alternatives(old), Alternatives(new)
         self._pending: deque[tuple[str, Any, Any]] = deque([("", old, new)])
+        # Without references, what is written alike means the same.
+        self._self_contained = '"$ref"' not in compact(old)
         self._compared: set[tuple[int, int]] = set()
         self._traits: dict[tuple[int, int], frozenset[str]] = {}
 
     def run(self) -> Iterator[Difference]:
         while self._pending:
             path, old, new = self._pending.popleft()
+            if self._self_contained and old == new:
+                continue
             before, after = self._old.of(old), self._new.of(new)
             self._old.spend(1 + len(before) + len(after) + len(path) // 100)
             for rule, place, detail in self._unions(path, before, after):
