@@ -80,10 +80,10 @@ def costly_hop(store: Store) -> Iterator[Finding]:
         if costly and row["turns"] >= _FEWEST_SAMPLES:
             yield Finding(
                 rule="hop",
-                title=f"The hop to tool servers is {figure(row['median_share'], 'share')} of {row['group_key']} turns",
+                title=f"The hop to tool servers is {figure(row['median_share'], 'share')} of a turn",
                 evidence=f"Removing it would save {figure(row['median_saved_ms'], 'ms')} at the median and"
                 f" {figure(row['p95_saved_ms'], 'ms')} at p95, over {counted(row['turns'], 'turn')}"
-                + (", partly estimated from probes." if row["estimated"] else "."),
+                f" of {row['group_key']}" + (", partly estimated from probes." if row["estimated"] else "."),
                 fix="Move the server nearer its caller, run the tools in the program, or make fewer calls in a row.",
                 time_ms=row["total_saved_ms"],
                 turn_ids=example(row),
