@@ -8,10 +8,11 @@ import pytest
 from google.protobuf.json_format import MessageToJson, ParseDict
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from support.events import values
+from support.events import values, write
 from support.planted import assert_no_marker, stored_bytes, text
-from support.spans import chat, imported, request, span, totals
+from support.spans import chat, imported, request, sample, span, totals
 
 from turnmeter.otlp.decoding import from_json
 from turnmeter.otlp.names import ATTRIBUTES
@@ -143,3 +144,9 @@ def test_text_in_names_and_in_allowed_attributes_stays_out(data_dir):
 def test_any_values_give_an_event_that_reads_back(attributes):
     [event] = in_spans(from_json(json.dumps(request(span(attributes | {"gen_ai.operation.name": "chat"}))).encode()))
     assert decode_line(encode_line(event)) == event
+
+
+@pytest.mark.parametrize("field", [None, "trace_id", "span_id", "parent_span_id", "instrumentor"])
+def test_each_span_field_is_needed_to_count_a_call_once(field):
+    write(*(replace(each, **{field: None} if field else {}) for each in sample()))
+    assert (totals() == (2, 145, 14)) == (field is None)

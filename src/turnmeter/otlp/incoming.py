@@ -7,6 +7,8 @@ import re
 import time
 from functools import lru_cache
 
+import msgspec
+
 from turnmeter.events.base import TurnEvent
 from turnmeter.events.calls import Call, Usage
 from turnmeter.events.turns import ToolRun, Turn
@@ -23,6 +25,10 @@ _DAY_NS = 86_400 * 10**9
 _WORD = re.compile(r"[\w.:/=+-]{1,128}", re.ASCII)
 _MODEL = re.compile(r"[\w.:/=+@-]{1,256}", re.ASCII)
 _NAME = re.compile(r"(?=.{1,64}\Z)[\w.:/-]+(?: [\w.:/-]+){0,3}")
+
+
+class _Parameters(msgspec.Struct):
+    model: str
 
 
 def kind_of(span: Span) -> str | None:
@@ -73,7 +79,7 @@ def _call(facts: Facts, embedding: bool, duration_ms: float, error_type: str | N
         embedding=embedding,
         conversation_id=_shaped(_WORD, facts.get("conversation_id")),
         host=_shaped(_WORD, facts.get("host")) or _HOSTS.get(str(facts.get("provider"))),
-        model=_shaped(_MODEL, facts.get("model")) or _shaped(_MODEL, facts.get("request_model")),
+        model=_shaped(_MODEL, facts.get("model")) or _shaped(_MODEL, _requested_model(facts)),
         service_tier=_shaped(_WORD, facts.get("service_tier")),
         stream=timed or facts.get("stream") is True,
         status=_count(facts.get("status")),
@@ -85,6 +91,13 @@ def _call(facts: Facts, embedding: bool, duration_ms: float, error_type: str | N
         first_token_ms=round(facts["first_token_s"] * 1000, 1) if timed else None,
         usage=_usage(facts),
     )
+
+
+def _requested_model(facts: Facts) -> object:
+    try:
+        return facts.get("request_model") or msgspec.json.decode(str(facts.get("parameters")), type=_Parameters).model
+    except (msgspec.DecodeError, RecursionError):
+        return None
 
 
 def _usage(facts: Facts) -> Usage | None:

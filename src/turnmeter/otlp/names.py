@@ -10,6 +10,7 @@ ATTRIBUTES = {
     "host": ("server.address",),
     "model": ("gen_ai.response.model", "llm.response.model_name", "llm.model_name", "embedding.model_name"),
     "request_model": ("gen_ai.request.model", "llm.request.model_name"),
+    "parameters": ("llm.invocation_parameters",),  # JSON, read only for the model of a call that failed
     "service_tier": ("openai.response.service_tier", "gen_ai.openai.response.service_tier"),
     "stream": ("gen_ai.request.stream",),
     "max_output_tokens": ("gen_ai.request.max_tokens",),

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 from turnmeter.errors import TurnmeterError
 from turnmeter.segments import data_directory, segment_directory
-from turnmeter.store import compaction, parts, schema
+from turnmeter.store import compaction, local, parts, schema
 from turnmeter.store.engine import Engine, connect
 from turnmeter.store.lines import segments
 from turnmeter.store.locks import locked
-from turnmeter.store.snapshot import _sources, explained
+from turnmeter.store.snapshot import explained
 from turnmeter.store.sql import literal
 
 _WAIT_FOR_READERS_S = 60
@@ -103,7 +103,7 @@ def _time_that_fits(engine: Engine, stored: dict[str, list[parts.Part]], max_byt
 
 
 def _cuts(engine: Engine, root: Path, stored: dict[str, list[parts.Part]], cutoff_s: float) -> Iterator[_Cut]:
-    sources = _sources(engine, root)
+    sources = local.sources(engine, root)
     events = {tag: f"({schema.select(tag, sources[tag])})" for tag in schema.TYPES}
     new = f"started_s >= {literal(cutoff_s)}"
     keep = dict.fromkeys(schema.TYPES, new)

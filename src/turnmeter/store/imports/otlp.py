@@ -16,8 +16,8 @@ from turnmeter.store.lines import decode_line
 _GZIP = b"\x1f\x8b"
 _HEAD_BYTES = 8192
 _JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"resource(?:Spans|Logs|Metrics)"')
-# A request, perhaps behind its length, whose resource has an attribute of the standard ones.
-_PROTOBUF = re.compile(rb"(?:[\0-\4]...)?\n.*?\n[\x0c-\x16](?:service|telemetry\.sdk)\.[a-z.]+\x12", re.DOTALL)
+# A request, perhaps behind its length, with an attribute of the standard ones.
+_PROTOBUF = re.compile(rb"(?:[\0-\4]...)?\n.*?\n[\x0c-\x1f](?:service|telemetry|gen_ai|llm)\.[a-z._]+\x12", re.DOTALL)
 
 
 def recognises(head: bytes) -> bool:
