@@ -119,6 +119,14 @@ def test_unrelated_threads_are_no_compactions():
     assert found() == []
 
 
+def test_a_chats_last_answer_is_no_summary_unless_the_next_opening_could_hold_it():
+    for at, reply_chars in ((0, 1000), (100, 25_000)):
+        closed = compacted(3, at)
+        closed[3].reply_chars = reply_chars
+        write(*closed)
+    assert found() == []
+
+
 def test_compacting_too_soon_is_a_finding_only_if_it_loses_overall():
     write(*(each for at in (0, 100, 200) for each in compacted(1, at)))
     assert read_report("cache")[0]["early_compaction"].cost_usd == 3 * (58 - 12)

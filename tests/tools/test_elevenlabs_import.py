@@ -96,6 +96,17 @@ def test_a_conversation_gives_turns_calls_and_tool_runs():
     assert picked(read_report()[1]["mute_tools"], "tool returned_chars stock") == [("meetings", None, True)]
 
 
+def test_usage_that_is_priced_only_in_part_is_priced_from_the_list():
+    saved = conversation()
+    saved["transcript"][2]["llm_usage"]["model_usage"]["gemini-2.5-flash"]["input"]["price"] = None
+    imported(saved)
+    assert values("SELECT price_basis = 'reported' FROM calls WHERE cost_usd > 0 ORDER BY started_at") == [
+        (False,),
+        (True,),
+    ]
+    assert read_report("cache")[1]["cache_use"][0]["saved_usd"] > 0
+
+
 def test_no_text_is_kept(data_dir):
     imported(conversation())
     assert_no_marker(stored_bytes(data_dir) + reading_outputs())
@@ -131,8 +142,9 @@ def test_a_damaged_conversation_is_counted_and_an_unfinished_one_waits():
         ({"conversations": [{"conversation_id": "c", "start_time_unix_secs": 1}]}, "without their transcripts"),
         (conversation(status="processing"), "no finished conversation"),
         (json.dumps(conversation()).encode()[:-9], "saved.json is not valid JSON.*line 1"),
+        (b"// saved\n" + json.dumps(conversation()).encode(), "not valid JSON"),
     ],
-    ids=["list", "unfinished", "cut"],
+    ids=["list", "unfinished", "cut", "comment"],
 )
 def test_a_file_that_cannot_be_used_says_why(content, message):
     with pytest.raises(TurnmeterError, match=message):

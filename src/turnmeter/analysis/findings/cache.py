@@ -162,7 +162,8 @@ def early_compactions(store: Store) -> Iterator[Finding]:
             rule="early_compaction",
             title=f"{len(early):,} of {counted(len(priced), 'compaction')} cost more than they saved",
             evidence=f"The worst cost {figure(worst['fixed_usd'], 'usd')} to save {figure(worst['saving_usd'], 'usd')}"
-            f" a call, and {counted(worst['calls_after'], 'call')} followed.",
+            f" a call, and {counted(worst['calls_after'], 'call')} followed."
+            + (" It is inferred from order and sizes." if worst["inferred"] else ""),
             fix="Compact at a larger context, or ask turnmeter.should_compact first.",
             cost_usd=lost_usd,
             turn_ids=[row["turn_id"] for row in early[:EXAMPLES] if row["turn_id"]],

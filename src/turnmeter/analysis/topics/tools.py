@@ -22,7 +22,8 @@ def tables(store: Store) -> Iterator[Table]:
         note = "Estimated: the provider's count, shared out by size, at the cache prices paid."
         if unused := sum(not row["calls"] for row in weights):
             note += f" Never called: {unused:,} of {len(weights):,}."
-        yield Table("tool_weights", "Declared tools", [_TOOL, _TOKENS, _CALLED, COST], weights, note, preview=8)
+        columns = [_TOOL, Column("chars", "characters", "chars"), _TOKENS, _CALLED, COST]
+        yield Table("tool_weights", "Declared tools", columns, weights, note, preview=8)
 
     undeclared = tools.undeclared(store)
     yield Table("undeclared_tools", "Called but not declared", [_TOOL, _CALLED], undeclared, preview=PREVIEW)
@@ -40,7 +41,7 @@ def _catalog_cost(store: Store) -> Table:
     rows = store.query("""
         SELECT
             agent, model, sum(calls) AS calls, round(sum(catalog_tokens) / nullif(sum(counted_calls), 0)) AS tokens,
-            sum(catalog_tokens) AS total_tokens,
+            max(tool_count) AS tools, sum(catalog_tokens) AS total_tokens,
             round(sum(catalog_read_tokens) / nullif(sum(catalog_tokens), 0), 6) AS cached_share,
             round(sum(catalog_usd), 9) AS cost_usd, max(cost_missing) = 1 AS cost_missing
         FROM cache_groups
@@ -49,5 +50,6 @@ def _catalog_cost(store: Store) -> Table:
         ORDER BY total_tokens DESC NULLS LAST, agent, model
     """)
     columns = [Column("agent", "agent", absent="calls")] if any(row["agent"] for row in rows) else []
-    columns += [Column("model", "model"), CALLS, _TOKENS, Column("cached_share", "cached", "share"), COST]
+    columns += [Column("model", "model"), CALLS, Column("tools", "tools", "count"), _TOKENS]
+    columns += [Column("cached_share", "cached", "share"), COST]
     return Table("catalog_cost", "What the catalog cost, estimated", columns, rows, preview=PREVIEW)

@@ -113,7 +113,7 @@ _parse = json.JSONDecoder(object_pairs_hook=lambda pairs: {_SNAKE.get(k, k): v f
 
 def recognises(head: bytes) -> bool:
     text = head.decode(json.detect_encoding(head), "replace")
-    return text.lstrip().startswith(("{", "[")) and '"turnmeter"' not in text and _MARK.search(text) is not None
+    return text.lstrip().startswith(tuple("{[/#`")) and '"turnmeter"' not in text and _MARK.search(text) is not None
 
 
 def events(file: BufferedReader) -> Iterator[Event | None]:
@@ -172,6 +172,7 @@ def _events(conversation: _Conversation) -> list[Event]:
     asked: dict[str | None, _Tool] = {}
     results: list[ToolResult] = []
     last: Call | None = None  # in this turn
+    model: str | None = None  # an answer with no usage names none
     turn = 0
     for number, entry in enumerate(conversation.transcript):
         if entry.role == "user" and not entry.tool_results:
@@ -192,6 +193,7 @@ def _events(conversation: _Conversation) -> list[Event]:
         call = _call(entry, event_id=f"{key}-{number}", conversation_id=key, **shared)
         if call.usage or call.first_token_ms is not None or (call.tool_calls and (last is None or results)):
             call.cause, call.tool_results = "tool_result" if results else "first", tuple(results)
+            model = call.model = call.model or model
             made.append(last := call)
             results = []
         elif last:  # the speech and the tool calls of one answer may be two entries
@@ -212,20 +214,20 @@ def _call(entry: _Entry, **shared: Any) -> Call:
     usages = tuple(_usage(model, counts) for model, counts in billed.items())
     counts = [name for name in Usage.__struct_fields__ if name != "model"]
     summed: dict[str, Any] = {name: total(*(getattr(usage, name) for usage in usages)) for name in counts}
-    priced = [(m.input, m.input_cache_read, m.input_cache_write, m.output_total) for m in billed.values()]
+    by_model = ((m.input, m.input_cache_read, m.input_cache_write, m.output_total) for m in billed.values())
+    prices = [part.price for parts in by_model for part in parts if part and part.tokens]
     durations = map(
         entry.elapsed_ms, ("convai_llm_service_tt_last_sentence", "convai_llm_tool_request_generation_latency")
     )
     return Call(
         source="elevenlabs",
-        host="api.elevenlabs.io",
         model=_model(entry.producing_llm) or next((usage.model for usage in usages), None),
         stream=True,
         first_token_ms=entry.elapsed_ms("convai_llm_service_ttfb"),
         duration_ms=max(filter(None, durations), default=None),
         usage=Usage(**summed) if usages else None,
         usage_by_model=usages if len(usages) > 1 else (),
-        reported_cost_usd=sum(part.price or 0 for parts in priced for part in parts if part) or None,
+        reported_cost_usd=None if None in prices else sum(filter(None, prices)) or None,
         tool_calls=tuple(tool_name(tool.tool_name) for tool in entry.tool_calls or ()),
         reply_chars=len(entry.message or ""),
         **shared,

@@ -30,6 +30,7 @@ SELECT
     sum(CASE WHEN uncached THEN stable_tokens END) AS uncached_tokens,
     sum(CASE WHEN uncached THEN stable_tokens * (input_rate - read_rate) END) AS uncached_usd,
     max(CASE WHEN uncached THEN turn_id END) AS uncached_turn_id,
+    max(tool_count) AS tool_count,
     sum(catalog_tokens) AS catalog_tokens,
     sum(catalog_read) AS catalog_read_tokens,
     sum(

@@ -36,9 +36,11 @@ paired AS (
             WHEN aside.calls = 1 AND aside.first_s > earlier.last_s AND aside.summary_chars <= later.first_chars
                 AND later.first_s - aside.ended_s BETWEEN -0.001 AND 10
                 AND (cut.cut_by IS NOT NULL OR aside.last_context > later.first_context) THEN 'aside'
-            WHEN earlier.summary_chars <= later.first_chars - earlier.system_chars
-                AND (earlier.summary_chars = 0 OR cut.cut_by IS NULL)
-                AND later.first_s - earlier.ended_s < 10 THEN 'appended'
+            -- The provider's own summary has no size. Any other must fit in the new opening, and be a fair part of it.
+            WHEN earlier.summary_chars = 0 OR (
+                later.first_chars - earlier.system_chars BETWEEN earlier.summary_chars AND 10 * earlier.summary_chars
+                AND cut.cut_by IS NULL AND later.first_s - earlier.ended_s < 10
+            ) THEN 'appended'
         END AS summariser,
         aside.last_usd AS aside_usd, aside.last_output AS aside_tokens,
         earlier.last_usd AS appended_usd, earlier.last_output AS appended_tokens

@@ -24,6 +24,9 @@ FROM received LEFT JOIN returned ON returned.turn_id = received.turn_id AND retu
 -- A stock phrase is in order where the tool returned nothing, or that very phrase.
 WHERE received.tool IS NOT NULL AND (
     (stock > 0 AND (returned.chars IS NULL OR (returned.chars > 0 AND abs(returned.chars - received.chars) > 2)))
-    OR (returned.chars >= 200 AND received.chars <= 0.1 * CASE WHEN runs > results THEN fewest_chars ELSE returned.chars END)
+    OR (
+        returned.chars >= 200
+        AND received.chars <= 0.1 * CASE WHEN runs > results THEN fewest_chars ELSE returned.chars END
+    )
 )
 GROUP BY received.tool

@@ -7,7 +7,7 @@ WITH weights AS (
         sum(CASE WHEN catalog_tokens IS NOT NULL THEN counted_calls END) AS counted_calls,
         sum(catalog_usd * share) AS cost_usd,
         max(cost_missing) = 1 AS cost_missing,
-        max(chars) = 0 AS deferred
+        max(chars) AS chars
     FROM tool_declarations JOIN cache_groups ON cache_groups.catalog_id = tool_declarations.catalog_id
     GROUP BY tool
 ),
@@ -19,5 +19,5 @@ SELECT
     coalesce(asked.calls, ran.runs, 0) AS calls,
     round(cost_usd, 9) AS cost_usd,
     CAST(round(total_tokens) AS BIGINT) AS total_tokens,
-    declared_in, deferred, cost_missing
+    chars, declared_in, chars = 0 AS deferred, cost_missing
 FROM weights LEFT JOIN asked ON asked.tool = weights.tool LEFT JOIN ran ON ran.tool = weights.tool
