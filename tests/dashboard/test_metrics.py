@@ -1,6 +1,5 @@
 import json
 import re
-import shutil
 import socket
 import subprocess
 import time
@@ -10,8 +9,8 @@ from pathlib import Path
 import httpx
 import pytest
 import yaml
-from support import ROOT
-from support.events import PRICES, T0, call, event, failed, turn, write
+from support import ROOT, turnmeter
+from support.events import PRICES, T0, call, event, failed, query, turn, write
 from support.serving import eventually, program, samples, serving
 
 from turnmeter.analysis.metrics import MOST_NAMES
@@ -71,12 +70,13 @@ def test_a_turn_that_may_still_be_running_is_not_yet_counted():
     assert (found[FIRST_CALLS], found["turn_calls_count", "answer"]) == (2, 1)
 
 
-def test_counters_never_fall_and_go_on_counting_when_old_data_goes(data_dir):
+def test_counters_never_fall_and_go_on_counting_after_a_prune():
     write(*(call(n) for n in range(5)))
     with serving() as client:
         before = samples(client)
-        shutil.rmtree(data_dir / "parquet")
-        write(call(DAY), call(DAY + 1))
+        write(call(DAY, turn_id="t2"), call(DAY + 1, turn_id="t2"))
+        turnmeter("prune", "--older-than", "2026-05-29")
+        assert len(query("FROM calls")) == 2
         after = samples(client)
     with serving() as restarted:
         assert samples(restarted)[FIRST_CALLS] == 7

@@ -6,6 +6,8 @@ from itertools import count
 
 from support.events import T0, write
 from turnmeter.events.calls import Call, Catalog, DeclaredTool, ToolResult, Usage
+from turnmeter.events.deliveries import Delivery
+from turnmeter.events.hops import RoundTrip
 from turnmeter.events.turns import ToolRun, Turn
 
 TOOLS = {
@@ -66,11 +68,27 @@ def one_turn(rng, at, name, steps, reasks=0, retries=0, looping=False, result_ch
         if tool:
             chars, tool_ms = int(result_chars * rng.uniform(0.3, 1.7)), round(rng.lognormvariate(5.6, 0.6), 1)
             yield ToolRun(started_at=at, tool=tool, duration_ms=tool_ms, result_chars=chars, **where)
+            if tool != "search_policies":
+                clocks = {
+                    "client_ms": tool_ms,
+                    "request_ms": tool_ms * 0.8,
+                    "handler_ms": tool_ms * rng.uniform(0.4, 0.7),
+                }
+                yield RoundTrip(started_at=at, tool=tool, server="shop", **clocks, **where)
             at += tool_ms / 1000
             sizes["tool_result_chars"] += chars
             answers = (ToolResult(tool=tool, chars=chars, repeats=step if looping else 0),)
             why = {"cause": "tool_result", "wait_ms": tool_ms}
     yield Turn(started_at=began, duration_ms=round((at - began) * 1000 + 4, 1), **where)
+
+
+def messages(rng, moments):
+    agents = ["front-desk", "support", "billing", "returns", "fraud"]
+    for number, at in enumerate(moments):
+        sender, recipient = rng.sample(agents, 2) if rng.random() < 0.3 else ("front-desk", rng.choice(agents[1:]))
+        state = "dropped" if recipient == "fraud" and rng.random() < 0.35 else "shown"
+        ids = {"delivery_id": f"d{number}", "message_id": f"m{number}"}
+        yield Delivery(started_at=at, team="shop", sender=sender, recipient=recipient, chars=400, state=state, **ids)
 
 
 def days(turns=2400):
@@ -91,6 +109,7 @@ def days(turns=2400):
     for at in rng.choices(moments, busy, k=4):
         events += one_turn(rng, at, "answer", rng.choice((4, 5)), result_chars=130_000)
     events += one_turn(rng, moments[-1] + 90, "answer", 4, reasks=2, retries=2, result_chars=7000, rewrite_at=3)
+    events += messages(rng, rng.choices(moments, busy, k=300))
     for event in events:
         event.event_id, event.run_id = f"shop-{next(ids)}", "20260528-202640-5b0c1e"
     return events

@@ -3,9 +3,12 @@ from pathlib import Path
 import click
 
 from turnmeter import analysis
+from turnmeter.analysis.pictures import dashboard
+from turnmeter.analysis.pictures.anonymous import anonymous_dashboard, anonymous_reports
 from turnmeter.cli.options import filter_options
 from turnmeter.cli.output import emit, json_option, working
 from turnmeter.errors import TurnmeterError
+from turnmeter.report import Dashboard
 from turnmeter.store import Filter, Grouping, Store
 
 _RECEIPTS = 12
@@ -17,31 +20,34 @@ _RECEIPTS = 12
 )
 @filter_options
 @click.option("--by", default="turn", metavar="GROUP", help="Group by turn, run, day, hour, agent, model or label:KEY.")
+@click.option("--hide-names", is_flag=True, help="Number the agents and teams, in place of their names.")
 @json_option
-@click.option(
-    "--html", "page", type=click.Path(dir_okay=False, path_type=Path), help="Write a page that opens offline."
-)
-def command(topics: tuple[str, ...], filter: Filter, by: str, as_json: bool, page: Path | None) -> None:
+@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page that opens offline.")
+def command(
+    topics: tuple[str, ...], filter: Filter, by: str, hide_names: bool, as_json: bool, html: Path | None
+) -> None:
     """Say what to fix, and show the figures behind it. With no topic, report on all."""
-    if page and as_json:
+    if html and as_json:
         raise click.UsageError("Give --html or --json, not both.")
-    if page:
-        _write_page(page, topics, filter, Grouping(by))
-        return
     with working("Reading"), Store.open(filter, Grouping(by)) as store:
-        report = analysis.report(store, topics)
-    emit(report, as_json)
+        if html:
+            pages = dashboard(store, topics, _RECEIPTS)
+            pages = anonymous_dashboard(store, pages) if hide_names else pages
+        else:
+            report = analysis.report(store, topics)
+            [report] = anonymous_reports(store, [report]) if hide_names else [report]
+    if html:
+        _write(pages, html)
+    else:
+        emit(report, as_json)
 
 
-def _write_page(path: Path, topics: tuple[str, ...], filter: Filter, grouping: Grouping) -> None:
-    from turnmeter.analysis.pictures import dashboard
-    from turnmeter.render import html
+def _write(pages: Dashboard, path: Path) -> None:
+    from turnmeter.render.html import document
 
-    with working("Reading"), Store.open(filter, grouping) as store:
-        text = html.document(dashboard(store, topics, _RECEIPTS))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
+        path.write_text(document(pages), encoding="utf-8")
     except OSError as error:
         raise TurnmeterError(f"Cannot write {path}: {error.strerror}.") from None
     click.echo(f"Wrote {path.absolute().as_uri()}", err=True)

@@ -91,7 +91,7 @@ class _Site:
             return _html(html.message(view, "The data could not be read", str(error)), 500)
         if reading.value is None:
             return _html(html.message(view, "Nothing matches" if view.query else "Nothing is recorded yet"))
-        return _html(html.live(view, reading.value.pages[view.name], reading.at_s, reading.outdated))
+        return _html(html.live(view, reading.value.pages, reading.at_s, reading.outdated))
 
     async def receipt(self, request: Request) -> Response:
         view = _view(request, "turn")
@@ -99,7 +99,7 @@ class _Site:
             reading = await self._receipts.get(request.path_params["turn"], newest=_is_reload(request))
         except TurnmeterError as error:
             return _html(html.message(view, "That turn cannot be shown", str(error)), 404)
-        return _html(html.live(view, reading.value, reading.at_s, reading.outdated))
+        return _html(html.live(view, {view.name: reading.value}, reading.at_s, reading.outdated))
 
     async def metrics(self, request: Request) -> Response:
         reading = await self._metrics.get(None, newest=_is_reload(request))

@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 _MOST_KEPT = 16
 _MOST_WAITING = 32
-_PATIENCE_S = 0.7  # a reading that is quicker than this is made for every request
+_PATIENCE_S = 1.2  # a reading that is quicker than this is made for every request
 _REST = 5  # a slower one stands for so many times as long as it took
 
 
@@ -53,7 +53,7 @@ class Readings(Generic[K, T]):
         return self._under_way[key]
 
     def close(self) -> None:
-        self._worker.shutdown(wait=False, cancel_futures=True)
+        self._worker.shutdown(cancel_futures=True)
 
     def _timed(self, key: K) -> Reading[T]:
         at_s = time.time()

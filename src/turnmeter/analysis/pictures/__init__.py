@@ -12,8 +12,6 @@ from turnmeter.report import Column, Dashboard, Report, Row, Table, figure
 from turnmeter.store import Filter, Store
 from turnmeter.store.sql import Value, bind
 
-_TURNS_BEHIND_TABLES = 3
-
 
 def dashboard(store: Store, topics: Iterable[str] = (), receipts: int = 0) -> Dashboard:
     """An overview and a page for each of these topics, or all of them, with about so many receipts."""
@@ -60,12 +58,12 @@ def _remember_answers(store: Store) -> None:
 
 
 def _turns_to_show(pages: dict[str, Report], most: int) -> list[str]:
-    """Every finding's worst turn, however many. Then, while there is room, the tops of tables and findings' others."""
+    """Every finding's worst turn, however many. Then, while there is room, the next of each table and finding."""
     named = [finding.turn_ids for finding in pages["overview"].findings if finding.turn_ids]
     worst = dict.fromkeys(ids[0] for ids in named)
     tables = [table for page in pages.values() for table in page.tables if table.columns]
-    tops = [table.rows[:_TURNS_BEHIND_TABLES] for table in tables if table.columns[0].key == "turn_id"]
-    ids = chain(worst, (row["turn_id"] for row in chain(*tops)), *zip_longest(*named))
+    listed = [[row["turn_id"] for row in table.rows] for table in tables if table.columns[0].key == "turn_id"]
+    ids = chain(worst, *zip_longest(*listed, *named))
     return list(dict.fromkeys(filter(None, ids)))[: most and max(most, len(worst))]
 
 

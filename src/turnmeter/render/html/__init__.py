@@ -31,23 +31,25 @@ class View(NamedTuple):
 def document(dashboard: Dashboard) -> str:
     """One file that needs no server and no network."""
     anchors = {turn_id: f"#turn-{number}" for number, turn_id in enumerate(dashboard.receipts, 1)}
-    return _render("document.html", anchors.get, dashboard=dashboard, live=False)
+    return _render(
+        "document.html", anchors.get, page_link="#{}".format, pages=dashboard.pages, dashboard=dashboard, live=False
+    )
 
 
-def live(view: View, report: Report, read_at_s: float, outdated: bool) -> str:
-    return _live(view, report=report, read_at_s=read_at_s, outdated=outdated)
+def live(view: View, pages: dict[str, Report], read_at_s: float, outdated: bool) -> str:
+    return _live(view, pages=pages, read_at_s=read_at_s, outdated=outdated)
 
 
 def message(view: View, title: str, text: str | None = None) -> str:
     """A page with no report. With no text, it says how to get some data."""
-    return _live(view, report=None, title=title, text=text)
+    return _live(view, pages={}, title=title, text=text)
 
 
 def _live(view: View, **context: Any) -> str:
     def link(turn_id: str) -> str:
         return view.url(f"turn/{quote(turn_id, safe='')}")
 
-    return _render("live.html", link, view=view, live=True, **context)
+    return _render("live.html", link, page_link=view.url, view=view, live=True, **context)
 
 
 def _render(template: str, link: Link, **context: Any) -> str:

@@ -1,22 +1,22 @@
 """The team as a ring of agents, with an arrow for each edge in use."""
 
-from math import cos, hypot, pi, sin, sqrt
+from math import ceil, cos, hypot, pi, sin, sqrt
 
-from turnmeter.render.html.plot import Picture, Spec, axis, label, tips
+from turnmeter.render.html.plot import Picture, Spec, axis, label, part_of, tips
 from turnmeter.report import Row, Table, figure
 
 Point = tuple[float, float]
 
 _MOST_AGENTS = 24
 _MOST_EDGES = 160
-_WIDEST = 7
+_WIDEST = 5
+_CROWDED = 20  # edges, past which arrows thin out
 _BEND = 0.14  # keeps the two directions of a pair apart
 _CLEARANCE = 0.09
-_STEPS = 12
+_STEPS = 24
 
 
 def team_graph(table: Table) -> Picture:
-    """The busiest edges. An arrow's width is its deliveries, and the red within it is the share that was dropped."""
     agents: dict[tuple[str, str], None] = {}
     rows = []
     for row in sorted(table.rows, key=lambda row: -row["deliveries"])[:_MOST_EDGES]:
@@ -27,14 +27,17 @@ def team_graph(table: Table) -> Picture:
     places = {agent: (sin(turn), cos(turn)) for agent, turn in turns.items()}
 
     traces: list[Spec] = []
+    widest = _WIDEST * min(sqrt(_CROWDED / len(rows)), 1)
     for row in reversed(rows):
         sender, recipient = _ends(row)
-        traces += _arrow(table, row, _curve(places[sender], places[recipient]), rows[0]["deliveries"])
+        width = max(widest * sqrt(row["deliveries"] / max(rows[0]["deliveries"], 1)), 0.8)
+        traces += _arrow(table, row, _curve(places[sender], places[recipient]), width)
     traces.append(_agents(places))
-    hidden = axis(visible=False, range=[-1.25, 1.25])
+    hidden = axis(visible=False, range=[-1.18, 1.18])
     layout = {"xaxis": hidden | {"range": [-1.6, 1.6]}, "yaxis": hidden | {"scaleanchor": "x"}}
     legend = {"deliveries": "--blue"} | ({"dropped": "--red"} if any(row["dropped"] for row in rows) else {})
-    return Picture(traces, layout, legend, 460 if len(agents) > 6 else 340)
+    caption = "A wider arrow carried more deliveries, and its red end is the share that was dropped. "
+    return Picture(traces, layout, legend, 440 if len(agents) > 6 else 360, caption + part_of(table, rows))
 
 
 def _ends(row: Row) -> list[tuple[str, str]]:
@@ -55,18 +58,27 @@ def _curve(start: Point, end: Point) -> list[Point]:
     return [(x0 + dx * t + dy * 2 * _BEND * t * (1 - t), y0 + dy * t - dx * 2 * _BEND * t * (1 - t)) for t in shares]
 
 
-def _arrow(table: Table, row: Row, points: list[Point], busiest: int) -> list[Spec]:
-    width = max(_WIDEST * sqrt(row["deliveries"] / max(busiest, 1)), 1)
-    path = {"type": "scatter", "x": [round(x, 3) for x, _ in points], "y": [round(y, 3) for _, y in points]}
-    head = {"symbol": "arrow", "angleref": "previous", "color": "--blue", "line": {"width": 0}, "opacity": 1}
-    head["size"] = [0] * (len(points) - 1) + [7 + 1.5 * width]
-    line = {"color": "--blue", "width": width}
+def _arrow(table: Table, row: Row, points: list[Point], width: float) -> list[Spec]:
+    """Its red end gathers at the recipient, so that even a dense graph shows who missed the most."""
+    dropped_steps = ceil((len(points) - 1) * (row["dropped"] or 0) / max(row["deliveries"], 1))
     tip = {"hovertext": tips(table, [row])["hovertext"][0], "hoverinfo": "text"}
-    traces = [path | {"mode": "lines+markers", "line": line, "marker": head, "opacity": 0.45, **tip}]
-    if row["dropped"]:
-        line = {"color": "--red", "width": max(width * row["dropped"] / row["deliveries"], 0.5)}
-        traces.append(path | {"mode": "lines", "line": line, "hoverinfo": "skip"})
-    return traces
+    if not dropped_steps:
+        return [_line(points, "--blue", width, headed=True) | tip]
+    kept, dropped = points[:-dropped_steps], points[-dropped_steps - 1 :]
+    return [_line(kept, "--blue", width, headed=False) | tip, _line(dropped, "--red", width, headed=True) | tip]
+
+
+def _line(points: list[Point], colour: str, width: float, headed: bool) -> Spec:
+    head = {"symbol": "arrow-wide", "angleref": "previous", "color": colour, "line": {"width": 0}, "opacity": 1}
+    return {
+        "type": "scatter",
+        "mode": "lines+markers",
+        "x": [round(x, 3) for x, _ in points],
+        "y": [round(y, 3) for _, y in points],
+        "line": {"color": colour, "width": width, "backoff": 0},
+        "marker": head | {"size": [0] * (len(points) - 1) + [(5 + 2.2 * width) * headed]},
+        "opacity": 0.8 if colour == "--red" else 0.4,
+    }
 
 
 def _agents(places: dict[tuple[str, str], Point]) -> Spec:

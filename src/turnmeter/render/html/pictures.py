@@ -6,7 +6,7 @@ from math import ceil, log2
 from typing import Any
 
 from turnmeter.render.html.graph import team_graph
-from turnmeter.render.html.plot import Picture, Spec, axis, bars, colours, lanes, lanes_height, plain, tips
+from turnmeter.render.html.plot import Picture, Spec, axis, bars, colours, lanes, lanes_height, part_of, plain, tips
 from turnmeter.report import Row, Table, figure
 
 _MOST_LANES = 20
@@ -68,9 +68,9 @@ def context_growth(table: Table) -> Picture:
     if breaks := [row for row in rows if row["cache_break"]]:
         traces.append(_marks(table, breaks, "triangle-down", x=_of(breaks, "position"), y=_of(breaks, "input_tokens")))
         legend["cache break"] = "--red"
-    last = rows[-1]["position"]
+    first, last = rows[0]["position"], rows[-1]["position"]
     ticks = {"tickvals": _of(rows, "position")} if last <= 12 else {"nticks": 12}
-    calls = axis("call", showgrid=False, range=[0.4, max(last, 6) + 0.6], **ticks)
+    calls = axis("call", showgrid=False, range=[first - 0.6, max(last, first + 2) + 0.6], **ticks)
     layout = {"barmode": "stack", "bargap": 0.3 if last < 80 else 0, "xaxis": calls, "yaxis": axis(tickformat="~s")}
     return Picture(traces, layout, legend)
 
@@ -105,7 +105,8 @@ def cost_over_time(table: Table) -> Picture:
         for model, rows in by_model.items()
     ]
     dates = axis(type="date", showgrid=False, range=[middle(table.rows[0], -1), middle(table.rows[-1], 2)])
-    layout = {"barmode": "stack", "xaxis": dates, "yaxis": axis(tickformat="$,~f", rangemode="tozero")}
+    in_cents = 0.05 <= max(row["cost_usd"] or 0 for row in table.rows) < 5
+    layout = {"barmode": "stack", "xaxis": dates, "yaxis": axis(tickformat="$.2f" if in_cents else "$,~f")}
     return Picture(traces, layout, legend)
 
 
@@ -117,8 +118,12 @@ def tool_weights(table: Table) -> Picture:
         bars(table, some, legend[use], orientation="h", width=0.62, y=_of(some, "lane"), x=_of(some, "tokens"))
         for use, some in by_use.items()
     ]
-    layout = {"barmode": "overlay", "xaxis": axis("tokens"), "yaxis": lanes([figure(r["tool"], "text") for r in rows])}
-    return Picture(traces, layout, legend, lanes_height(len(rows)) + 20)
+    layout = {
+        "barmode": "overlay",
+        "xaxis": axis("tokens a call"),
+        "yaxis": lanes([figure(r["tool"], "text") for r in rows]),
+    }
+    return Picture(traces, layout, legend, lanes_height(len(rows)) + 20, part_of(table, rows))
 
 
 def hop_by_tool(table: Table) -> Picture:
@@ -135,11 +140,11 @@ def hop_by_tool(table: Table) -> Picture:
             f"{text} ({plain(str(row['traffic']))})" for text, row in zip(tools["ticktext"], rows, strict=True)
         ]
     layout = {"barmode": "relative", "xaxis": axis(ticksuffix=" ms"), "yaxis": tools}
-    return Picture(traces, layout, dict(_CLOCKS.values()), lanes_height(len(rows)))
+    return Picture(traces, layout, dict(_CLOCKS.values()), lanes_height(len(rows)), part_of(table, rows))
 
 
 def _marks(table: Table, rows: list[Row], symbol: str, **place: object) -> Spec:
-    marker = {"symbol": symbol, "size": 12, "color": "--red", "line": {"color": "--card", "width": 1}}
+    marker = {"symbol": symbol, "size": 13, "color": "--red", "line": {"color": "--card", "width": 1}}
     return {"type": "scatter", "mode": "markers", "marker": marker, "cliponaxis": False, **tips(table, rows), **place}
 
 

@@ -18,6 +18,7 @@ class Picture(NamedTuple):
     layout: Spec
     legend: dict[str, str]  # label to colour
     height: int = 230
+    caption: str = ""  # how to read it, and what it leaves out
 
 
 def colours(names: Iterable[str]) -> dict[str, str]:
@@ -54,6 +55,10 @@ def lanes(names: list[str], every: int = 1) -> Spec:
     """An axis with a line for each name, from the top."""
     ticks: Spec = {"tickvals": list(range(0, len(names), every)), "ticktext": [label(name) for name in names[::every]]}
     return axis(showgrid=False, zeroline=False, range=[len(names) - 0.4, -0.6], tickfont={"color": "--ink"}, **ticks)
+
+
+def part_of(table: Table, rows: list[Row]) -> str:
+    return f"{len(rows):,} of {len(table.rows):,} rows are drawn." if len(rows) < len(table.rows) else ""
 
 
 def lanes_height(count: int) -> int:
