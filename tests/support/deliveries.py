@@ -29,8 +29,7 @@ def sample():
         delivery(-30, "m1", "lead", "tester", round=1, conversation_id="a", chars=40, state="dropped"),
         delivery(-29, "m2", "tester", "coder", round=1, conversation_id="b", chars=90, **request),
         delivery(-28, "m3", "coder", "lead", round=2, conversation_id="b", answered_at=T0 - 21, **request),
-        # A log with no calls behind it shows its sizes.
-        delivery(-27, "m4", "lead", "tester", team="other", chars=70),
+        delivery(-27, "m4", "lead", "tester", round=2, conversation_id="a"),
         update(-20, "m1-coder", "shown", 1),
         update(-20, "m2-coder", "dropped", 1),
         event(Appearance, -20, count=2, tokens=400.0, cached_tokens=300.0, **seen),

@@ -60,6 +60,8 @@ SAVED = {
     "tabs, in UTF-16": LOG.replace(",", "\t").encode("utf-16"),
     "titled": "Team log, March\n,,\n" + LOG.replace("message_id,sender", "Message ID, SENDER") + ",,,,,,,,\n\n",
     "capitals": LOG.upper().replace("CODER", "coder").replace("LEAD", "lead"),
+    "retyped": LOG.replace("3,coder,lead", "3.0,Coder,LEAD.").replace("1200", "1.2E+03"),
+    "fenced": f"```csv\n{LOG}```\n",
     "day first": LOG.replace("2026-03-14", "14/03/2026"),
     "month first": LOG.replace("2026-03-14", "3/14/26").replace(":00,", ":00 AM,"),
     "month by name": LOG.replace("2026-03-14", "14 Mar 2026"),
@@ -79,6 +81,7 @@ def test_a_log_reads_the_same_however_it_was_saved(form):
     ("old", "new", "message"),
     [
         ("2026-03-14", "03/04/2026", "Line 2: sent_at is ambiguous"),
+        ("2026-03-14 09:30:00", "14 Mar 2026 09:30 EST", "Line 5: sent_at is not a date"),
         ("2026-03-14 09:30:00", "09:30", "Line 5: sent_at is not a date"),
         ("10:00:00", "08:00:00", "Line 2: answered_at is before sent_at"),
         ("pending", "delivered", "Line 5: state must be one of"),

@@ -93,7 +93,8 @@ class Mailbox:
     def _inbox(self, agent: str) -> Inbox:
         name = agent_name(str(agent))
         with lock:
-            inbox = self._inboxes[name] = self._inboxes.pop(name, None) or Inbox(self._team, name)
+            inbox = self._inboxes.pop(name, None) or Inbox(self._team, name)
+            self._inboxes[name] = inbox
             if len(self._inboxes) > _MAX_AGENTS:
                 del self._inboxes[next(iter(self._inboxes))]
         return inbox

@@ -9,7 +9,7 @@ from turnmeter.store import Filter, Store
 
 def _caps(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -> dict[str, int]:
     size = click.IntRange(0, 10**9)
-    return {name: size.convert(cap, param, ctx) for name, _, cap in (value.rpartition("=") for value in values)}
+    return {name: size(cap, param, ctx) for name, _, cap in (value.rpartition("=") for value in values)}
 
 
 @click.command()

@@ -14,7 +14,7 @@ class Delivery(TurnEvent, kw_only=True, tag="delivery"):
     team: Annotated[str, asks("Which team was it sent in?")]
     conversation_id: Annotated[str | None, asks("Which of the team's conversations does its round belong to?")] = None
     round: Annotated[int | None, asks("In which round was it sent?")] = None
-    message_id: Annotated[str, asks("Which deliveries are copies of one message?")]
+    message_id: Annotated[str, asks("Which deliveries are copies of one message?")] = ""
     sender: Annotated[str, asks("Who sent it?")]
     recipient: Annotated[str, asks("Who was it for?")]
     kind: Annotated[str, asks("Does the sender wait? Only a request blocks.")] = "notice"

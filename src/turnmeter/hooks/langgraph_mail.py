@@ -97,7 +97,8 @@ class AgentRun:
         if self._thread_id is None:
             return _by_run.get(self.graph) or _by_run.setdefault(self.graph, _Transcript(team))
         key = team, str(self._thread_id)
-        transcript = _by_thread[key] = _by_thread.pop(key, None) or _Transcript(team)
+        transcript = _by_thread.pop(key, None) or _Transcript(team)
+        _by_thread[key] = transcript
         if len(_by_thread) > _MAX_THREADS:
             del _by_thread[next(iter(_by_thread))]
         return transcript

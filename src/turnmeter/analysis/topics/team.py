@@ -45,9 +45,10 @@ def tables(store: Store) -> Iterator[Table]:
         columns, note = [*team, *_counts("unknown")], "Nothing says which were shown, so drops are unknown."
     yield Table("team_states", "What became of the deliveries", columns, teams, note, preview=_PREVIEW)
 
-    busiest = Column("busiest_share", f"read notices on the {BUSIEST_EDGES} busiest edges", "share")
+    busiest = Column("busiest_share", f"top {BUSIEST_EDGES}", "share")
     note = "Density is the edges in use out of those possible" + (", as a mean of runs." if runs[len(teams) :] else ".")
-    columns = [*team, *_counts("nodes", "edges"), _DENSITY, busiest]
+    note += f" Top {BUSIEST_EDGES} is the busiest edges' share of the notices that were read."
+    columns = [*team, *_counts("nodes", "edges"), _DENSITY, Column("delivered_chars", "characters", "chars"), busiest]
     yield Table("team_graphs", "Who talks to whom", columns, teams, note, preview=_PREVIEW)
 
     columns = [*team, Column("run", "run"), _MESSAGES, _DELIVERIES, _DROPPED, *_counts("nodes"), _DENSITY]

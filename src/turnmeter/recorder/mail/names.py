@@ -5,13 +5,13 @@ import re
 from functools import lru_cache
 
 _MAX_CHARS, _MAX_WORDS, _MAX_PLAIN_WORDS = 64, 6, 3
-_is_spelled_as_name = re.compile(r"[\w .:/@#&()+-]+").fullmatch
+_has_prose_marks = re.compile(r'[?!,;"\u3002\uff01\uff0c\uff1f]').search
 _secret = os.urandom(16)
 
 
 def is_name(name: str) -> bool:
     """`Tier 2 Support Agent` and `web_surfer` are names. `find out who owns it` is not."""
-    if len(name) > _MAX_CHARS or not _is_spelled_as_name(name):
+    if len(name) > _MAX_CHARS or not name.isprintable() or _has_prose_marks(name):
         return False
     words = re.findall(r"[^ _-]+", name)
     is_prose = " " in name and any(word[0].islower() for word in words)

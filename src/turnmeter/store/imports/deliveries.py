@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, lru_cache
 from io import BufferedReader
 from typing import TypeVar, get_args
+from unicodedata import normalize
 
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
@@ -23,6 +24,7 @@ _NO_VALUE = {"", "-", "\N{EM DASH}", "\N{EN DASH}", "\\n", "na", "n/a", "#n/a", 
 _WHOLE_NUMBER = re.compile(
     r"(\d{1,3}(?:([,.'\N{RIGHT SINGLE QUOTATION MARK}\s])\d{3})(?:\2\d{3}){0,3}|\d{1,15})(?:[.,]0+)?"
 )
+_EXPONENT = re.compile(r"\d+(?:\.\d+)?[eE][+-]?\d+")
 _MAX_ID_CHARS = 256
 
 
@@ -48,7 +50,7 @@ class _Reader:
         times = Times({cells.get(name, "") for _, cells in table for name in ("sent_at", "answered_at")})
         self._time, self._count, self._name = cache(times.seconds), cache(_whole_number), cache(self._name_or_stand_in)
         self._answers_recorded = any("answered_at" in cells for _, cells in table)
-        self._stand_ins = 0
+        self._names: dict[str, str] = {}
 
     def delivery(self, line: int, cells: Cells) -> Delivery:
         for name in REQUIRED:
@@ -69,11 +71,11 @@ class _Reader:
             delivery_id="",
             team=self._name(cells["team"]) if cells.get("team") else "",
             round=_value(self._count, "round", line, cells),
-            message_id=cells["message_id"],
+            message_id=cells["message_id"].removesuffix(".0"),  # as a spreadsheet may write a number
             sender=self._name(cells["sender"]),
             recipient=recipient,
             agent=recipient,
-            kind=_value(lambda kind: identifier(kind.lower()), "kind", line, cells) or "notice",
+            kind=_value(_kind, "kind", line, cells) or "notice",
             chars=_value(self._count, "chars", line, cells),
             state=_value(_state, "state", line, cells) or "unknown",
             answers_recorded=self._answers_recorded,
@@ -81,10 +83,9 @@ class _Reader:
         )
 
     def _name_or_stand_in(self, name: str) -> str:
-        if is_name(name):
-            return name
-        self._stand_ins += 1
-        return f"unnamed-{self._stand_ins}"
+        """A name keeps the spelling that it first had."""
+        name = normalize("NFKC", name)
+        return self._names.setdefault(_folded(name), name if is_name(name) else f"unnamed-{len(self._names) + 1}")
 
 
 def _value(read: Callable[[str], T], name: str, line: int, cells: Cells) -> T | None:
@@ -96,15 +97,28 @@ def _value(read: Callable[[str], T], name: str, line: int, cells: Cells) -> T | 
 
 
 def _whole_number(text: str) -> int:
+    if _EXPONENT.fullmatch(text) and float(text) < 1e15 and float(text).is_integer():
+        return int(float(text))
     if not (number := _WHOLE_NUMBER.fullmatch(text)):
         raise ValueError("must be a whole number.")
     return int(re.sub(r"\D", "", number[1]))
 
 
+def _folded(text: str) -> str:
+    """The same for each way of typing a word."""
+    return normalize("NFKC", text).casefold().rstrip(".")
+
+
+@lru_cache(maxsize=256)
+def _kind(text: str) -> str:
+    return identifier(_folded(text)) or "notice"
+
+
+@lru_cache(maxsize=256)
 def _state(text: str) -> State:
-    if text.lower() not in _STATES:
+    if _folded(text) not in _STATES:
         raise ValueError(f"must be one of {', '.join(get_args(State))}, or empty.")
-    return _STATES[text.lower()]
+    return _STATES[_folded(text)]
 
 
 def _facts(row: Delivery) -> str:

@@ -17,6 +17,7 @@ REQUIRED = ("message_id", "sender", "recipient")
 _OPTIONAL = ("team", "run", "round", "kind", "chars", "state", "sent_at", "answered_at")
 _COLUMNS = {name.replace("_", ""): name for name in REQUIRED + _OPTIONAL} | {"runid": "run"}
 _SEPARATORS = ",;\t|"
+_REMARKS = ("#", "//", "```")
 _MOST_TITLE_LINES = 50
 _LONGEST_CELL = 2**28  # a log may hold each message's text, which is passed over
 
@@ -37,7 +38,7 @@ def _lines(text: str) -> StringIO:
 
 
 def _is_json(text: str) -> bool:
-    return bool(re.match(r"\s*\{", text))
+    return bool(re.match(r"(?:\s*+(?:#|//|```).*+){0,50}\s*+\[?\s*+\{", text))
 
 
 def _header(text: str) -> tuple[int, str] | None:
@@ -80,14 +81,14 @@ def _csv_rows(text: str) -> Iterator[tuple[int, Cells]]:
             )
         cells += [""] * (len(header) - len(cells))
         row = {name: cells[place].strip() for place, name in places}
-        is_comment = cells[0].startswith("#") and not any(cells[1:])
+        is_comment = cells[0].startswith(_REMARKS) and not any(cells[1:])
         if any(row.values()) and cells != header and not is_comment:
             yield line, row
 
 
 def _json_rows(text: str) -> Iterator[tuple[int, Cells]]:
     for line, content in enumerate(_lines(text), 1):
-        if content := content.strip():
+        if (content := content.strip()) and not content.startswith(_REMARKS):
             try:
                 record = msgspec.json.decode(content, type=dict[str, Any])
             except (msgspec.DecodeError, RecursionError):
