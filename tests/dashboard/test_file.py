@@ -36,7 +36,7 @@ def test_what_cannot_be_written_is_explained_and_replaces_nothing():
 
 def test_turns_with_no_calls_no_usage_or_no_price_have_pages():
     write(turn(turn_id="idle"))
-    assert 'data-picture="' not in page()
+    assert "<figure" not in page()
     write(call(1, None, turn_id="cut", cause=None, duration_ms=None), call(2, model="unheard-of"))
     assert "<dt>cost</dt><dd>unknown</dd>" in page()
 

@@ -38,7 +38,8 @@ def calls_against_tokens(store: Store, findings: list[Finding]) -> Table:
         "Calls against tokens, per turn",
         [Column("kind", "kind"), _TURN, *columns],
         [row | {"kind": kinds.get(row["turn_id"], "turn")} for row in rows],
-        "Loops lie to the right, and runaway contexts above. A larger dot stands for more turns.",
+        "Loops lie to the right, and runaway contexts above. A larger dot stands for more turns."
+        + " The turns with the fewest tokens are left out." * (len(rows) == _MOST_POINTS),
     )
 
 
