@@ -228,14 +228,15 @@ def test_replay_agrees_with_a_simulation(keep):
             assert replayed["shown"] + replayed["dropped"] + replayed["cut"] == len(lines)
 
 
-def test_an_edge_whose_places_would_be_refilled_is_ranked_last():
+def test_an_edge_whose_places_would_be_refilled_or_that_carries_requests_ranks_low():
     lines = ["1,a,z,1,10,dropped", "2,b,z,1,900,shown", "3,c,y,1,20,shown"]
-    load("\n".join(["message_id,sender,recipient,round,chars,state", *lines]))
+    load("\n".join(["message_id,sender,recipient,round,chars,state,kind", *lines, "4,d,x,1,99,shown,request"]))
     ranked = tables("replay")["edges_to_try"]
     assert [(row["sender"], row["admits"], row["saved_chars"]) for row in ranked] == [
         ("c", 0, 20),
         ("a", 0, 0),
         ("b", 1, 0),
+        ("d", 0, 99),
     ]
 
 

@@ -1,4 +1,5 @@
 import json
+import pickle
 import random
 import subprocess
 import sys
@@ -135,6 +136,14 @@ def test_another_process_can_read_and_answer(mailbox, provider):
     subprocess.run([sys.executable, "-c", RECIPIENT, provider.url + "/v1", *ids], check=True)
     found = values("SELECT state, is_open, wait_ms > 0, open_ms > 0 FROM deliveries ORDER BY sent_at")
     assert found == [("shown", False, True, None), ("dropped", True, None, True)]
+
+
+def test_a_pickled_mailbox_carries_no_fingerprints(mailbox):
+    empty = pickle.dumps(mailbox)
+    mailbox.sent("lead", "coder", prose(1))
+    assert pickle.dumps(mailbox) == empty
+    pickle.loads(empty).sent("lead", "coder", "hello")
+    assert values("SELECT DISTINCT team FROM deliveries") == [("crew",)]
 
 
 def test_a_mailbox_that_is_never_followed_up_knows_no_states(mailbox):

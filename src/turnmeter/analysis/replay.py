@@ -197,16 +197,17 @@ def _candidates(store: Store, edges: list[Row]) -> Table:
         freed AS (
             SELECT *, 1 - coalesce(admits / nullif(was_read, 0), 0) AS net
             FROM team_edges LEFT JOIN refills USING (team, sender, recipient)
-            WHERE requests = 0
         )
         SELECT
-            team, sender, recipient, deliveries, was_read, CASE WHEN was_read IS NOT NULL THEN admits END AS admits,
+            team, sender, recipient, deliveries, requests, was_read,
+            CASE WHEN was_read IS NOT NULL THEN admits END AS admits,
             round(net * CASE WHEN was_read IS NULL THEN chars WHEN was_read = 0 THEN 0 ELSE read_chars END)
                 AS saved_chars,
             round(net * tokens, 1) AS saved_tokens,
             round(net * cost_usd, 9) AS saved_usd
         FROM freed
         ORDER BY
+            requests > 0,
             saved_usd DESC NULLS LAST, saved_tokens DESC NULLS LAST, saved_chars DESC NULLS LAST, deliveries DESC,
             team, sender, recipient
     """)
@@ -216,13 +217,14 @@ def _candidates(store: Store, edges: list[Row]) -> Table:
         SENDER,
         RECIPIENT,
         Column("deliveries", "sent", "count"),
+        Column("requests", "requests", "count"),
         Column("was_read", "read", "count"),
         Column("admits", "lets in", "count"),
         *(saved if _is_costed(edges) else [Column("saved_chars", "saves characters", "chars")]),
     ]
     note = (
         "Estimated for each edge alone, under the recorded cap: a freed place lets in a dropped delivery, and saves"
-        " nothing. Edges that carry requests are left out."
+        " nothing. Edges that carry requests come last."
     )
     return Table("edges_to_try", "Edges to try cutting first", columns, rows, note, preview=_PREVIEW)
 

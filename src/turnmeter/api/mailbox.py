@@ -29,6 +29,10 @@ class Mailbox:
         self._team = agent_name(team)
         self._inboxes: dict[str, Inbox] = {}
 
+    def __reduce__(self) -> tuple[type["Mailbox"], tuple[str]]:
+        """Fingerprints mean nothing in another process, so a copy starts empty."""
+        return Mailbox, (self._team,)
+
     def sent(
         self,
         sender: str,
