@@ -3,7 +3,7 @@ import sys
 import click
 
 from turnmeter.analysis.comparison import compare, is_worse
-from turnmeter.cli.options import filter_options
+from turnmeter.cli.options import clickhouse_option, filter_options
 from turnmeter.cli.output import emit, json_option, working
 from turnmeter.render import markdown
 from turnmeter.store import Filter, Store
@@ -13,14 +13,23 @@ from turnmeter.store import Filter, Store
 @click.argument("before", default="previous")
 @click.argument("after", default="latest")
 @filter_options
+@clickhouse_option
 @json_option
 @click.option("--markdown", "as_markdown", is_flag=True, help="Print Markdown, for a pull request.")
 @click.option(
     "--fail-if-worse", is_flag=True, help="Exit 1 if a figure really rose, or 2 if one could not be compared."
 )
-def command(before: str, after: str, filter: Filter, as_json: bool, as_markdown: bool, fail_if_worse: bool) -> None:
+def command(
+    before: str,
+    after: str,
+    filter: Filter,
+    clickhouse: str | None,
+    as_json: bool,
+    as_markdown: bool,
+    fail_if_worse: bool,
+) -> None:
     """Compare calls, tokens, cost and time per turn. Each side is a run's id, latest, previous or KEY=VALUE."""
-    with working("Reading"), Store.open(filter) as store:
+    with working("Reading"), Store.open(filter, clickhouse=clickhouse) as store:
         report = compare(store, before, after)
     if as_markdown:
         click.echo(markdown.dumps(report))

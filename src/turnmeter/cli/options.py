@@ -8,8 +8,12 @@ from functools import wraps
 from typing import Any
 
 import click
+import msgspec
 
+from turnmeter import settings
 from turnmeter.store import Filter
+
+CLICKHOUSE_VARIABLE = "TURNMETER_CLICKHOUSE"
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 
@@ -65,3 +69,21 @@ def filter_options(command: Callable[..., None]) -> Callable[..., None]:
     for option in reversed(_FILTERS.values()):
         decorated = option(decorated)
     return decorated
+
+
+class _ClickHouseSettings(msgspec.Struct, forbid_unknown_fields=True):
+    url: str | None = None
+
+
+def clickhouse_url(ctx: click.Context, param: click.Parameter, given: str | None) -> str | None:
+    url = settings.section("clickhouse", _ClickHouseSettings, _ClickHouseSettings()).url if given is None else given
+    return None if not url or url.lower() == "off" else url
+
+
+clickhouse_option = click.option(
+    "--clickhouse",
+    metavar="URL",
+    envvar=CLICKHOUSE_VARIABLE,
+    callback=clickhouse_url,
+    help="Read what was shipped there; 'off' reads the local data.",
+)

@@ -1,6 +1,6 @@
 import click
 
-from turnmeter.cli.options import filter_options
+from turnmeter.cli.options import clickhouse_option, filter_options
 from turnmeter.cli.output import emit, emit_json, json_option, working
 from turnmeter.report import Column, Report, Row, Table
 from turnmeter.store import Filter, Store
@@ -11,15 +11,16 @@ _MOST_ROWS = 1000
 @click.command()
 @click.argument("query")
 @filter_options
+@clickhouse_option
 @json_option
-def command(query: str, filter: Filter, as_json: bool) -> None:
+def command(query: str, filter: Filter, clickhouse: str | None, as_json: bool) -> None:
     """Query the recorded data in DuckDB's SQL. The views are calls, turns and tool_runs.
 
     \b
         turnmeter sql "select model, sum(cost_usd) from calls group by model"
         turnmeter sql "describe calls"
     """
-    with working("Running the query"), Store.open(filter) as store:
+    with working("Running the query"), Store.open(filter, clickhouse=clickhouse) as store:
         names, rows = store.user_query(query, None if as_json else _MOST_ROWS + 1)
     if as_json:
         emit_json(rows)

@@ -85,5 +85,5 @@ def _label(key: str) -> str:
 def name_is(column: str, name: str) -> str:
     if "*" not in name:
         return f"{column} = {literal(name)}"
-    pattern = re.sub("[%_!]", r"!\g<0>", name).replace("*", "%")
-    return f"{column} LIKE {literal(pattern)} ESCAPE '!'"
+    pattern = re.sub(r"[%_\\]", r"\\\g<0>", name).replace("*", "%")
+    return f"{column} LIKE {literal(pattern)} ESCAPE '\\'"

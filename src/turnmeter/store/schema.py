@@ -29,7 +29,7 @@ class Field(NamedTuple):
     @property
     def record(self) -> type[Struct] | None:
         """The record type that this field holds, alone or in a list."""
-        kind = _bare(self.kind.item_type) if isinstance(self.kind, inspect.CollectionType) else self.kind
+        kind = bare(self.kind.item_type) if isinstance(self.kind, inspect.CollectionType) else self.kind
         return kind.cls if isinstance(kind, inspect.StructType) else None
 
 
@@ -37,7 +37,7 @@ class Field(NamedTuple):
 def fields(record: type[Struct]) -> tuple[Field, ...]:
     info = inspect.type_info(record)
     assert isinstance(info, inspect.StructType)
-    return tuple(Field(field.name, _question(field.type), _bare(field.type), field.default) for field in info.fields)
+    return tuple(Field(field.name, _question(field.type), bare(field.type), field.default) for field in info.fields)
 
 
 def columns(tag: str) -> dict[str, str]:
@@ -45,7 +45,7 @@ def columns(tag: str) -> dict[str, str]:
 
 
 def sql_type(kind: inspect.Type) -> str:
-    match kind := _bare(kind):
+    match kind := bare(kind):
         case inspect.StructType():
             return "STRUCT({})".format(", ".join(f'"{part.name}" {sql_type(part.type)}' for part in kind.fields))
         case inspect.CollectionType():
@@ -60,9 +60,18 @@ def sql_type(kind: inspect.Type) -> str:
 
 def select(tag: str, sources: list[str]) -> str:
     """One type's events from several relations, with the defaults that lines leave out and older files lack."""
+    parts = [select_nothing(tag), *(f"SELECT * FROM {source}" for source in sources)]
+    return completed(tag, f"({' UNION ALL BY NAME '.join(parts)})")
+
+
+def select_nothing(tag: str) -> str:
     nothing = ", ".join(f'CAST(NULL AS {kind}) AS "{name}"' for name, kind in columns(tag).items())
-    parts = [f"SELECT {nothing} WHERE false", *(f"SELECT * FROM {source}" for source in sources)]
-    return f"SELECT {', '.join(_expressions(tag))} FROM ({' UNION ALL BY NAME '.join(parts)}) AS stored"
+    return f"SELECT {nothing} WHERE false"
+
+
+def completed(tag: str, relation: str) -> str:
+    """The events of a relation that has every column, with their defaults and what follows from their fields."""
+    return f"SELECT {', '.join(_expressions(tag))} FROM {relation} AS stored"
 
 
 def _expressions(tag: str) -> Iterator[str]:
@@ -85,9 +94,9 @@ def _question(kind: inspect.Type) -> str:
     return str((kind.extra_json_schema or {}).get("description", "")) if isinstance(kind, inspect.Metadata) else ""
 
 
-def _bare(kind: inspect.Type) -> inspect.Type:
+def bare(kind: inspect.Type) -> inspect.Type:
     if isinstance(kind, inspect.Metadata):
-        return _bare(kind.type)
+        return bare(kind.type)
     if isinstance(kind, inspect.UnionType):
-        return _bare(next(option for option in kind.types if not isinstance(option, inspect.NoneType)))
+        return bare(next(option for option in kind.types if not isinstance(option, inspect.NoneType)))
     return kind

@@ -1,26 +1,22 @@
-"""The data directory at one moment, as SQL."""
+"""The recorded data at one moment, as SQL."""
 
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from itertools import chain
 from pathlib import Path
 from string import Template
+from typing import Protocol
 
 import duckdb
 
 from turnmeter.errors import TurnmeterError
 from turnmeter.report import Row
 from turnmeter.segments import data_directory
-from turnmeter.store import parts, pricing, schema
-from turnmeter.store.compaction import compact_if_possible
+from turnmeter.store import local, pricing, schema
 from turnmeter.store.engine import Engine, Result, connect
 from turnmeter.store.filter import LATEST_RUN, Filter, Grouping
-from turnmeter.store.lines import segments
-from turnmeter.store.locks import locked
 from turnmeter.store.sql import Value, bind, literal
-from turnmeter.store.staging import stage
 from turnmeter.store.views import VIEWS
 
 _STORED = {f"stored_{tag}": tag for tag in schema.TYPES}
@@ -29,13 +25,36 @@ _RELATIONS = {*VIEWS, *_STORED, *_FILTERED, "rates"}
 _READ_FROM = re.compile(r"'[^']*'|\b(?:FROM|JOIN)\s+(\w+)", re.IGNORECASE)  # strings are passed over
 
 
+class Views(Protocol):
+    """Where the events are, and the engine that defines views over them. All SQL here is DuckDB's."""
+
+    @property
+    def place(self) -> str:
+        """Its name, for a message."""
+
+    def has(self, tag: str) -> bool: ...
+
+    def stored(self, tag: str) -> str:
+        """A query for every event of a type."""
+
+    def define(self, name: str, select: str, kept: bool) -> None: ...
+
+    def fetch(self, sql: str, limit: int | None = None) -> Result: ...
+
+    def local(self, select: str) -> str:
+        """A query that gives the same rows in this process's DuckDB, until the next is made."""
+
+    def afresh(self) -> "Views":
+        """The same events, for views to be defined anew."""
+
+
 class Store:
     """Runs SQL over the views. Each is defined when a query first names it, so a query pays only for what it reads."""
 
-    def __init__(self, root: Path, engine: Engine, sources: dict[str, list[str]], schema_name: str = "main") -> None:
-        self.root = root
+    def __init__(self, engine: Engine, views: Views, schema_name: str = "main") -> None:
+        self.root = views.place
         self._engine = engine
-        self._sources = sources
+        self._views = views
         self._schema_name = schema_name
         self._defined: set[str] = set()
         self._period: str | None = None
@@ -45,21 +64,22 @@ class Store:
     @classmethod
     @contextmanager
     def open(
-        cls, filter: Filter | None = None, grouping: Grouping | None = None, root: Path | None = None
+        cls,
+        filter: Filter | None = None,
+        grouping: Grouping | None = None,
+        root: Path | None = None,
+        clickhouse: str | None = None,
     ) -> Iterator["Store"]:
-        """Compact what can be, then read the directory as it stands. Later writes are not seen."""
-        root = root or data_directory()
-        with explained(), connect() as engine:
-            compact_if_possible(engine, root)
-            with locked(root, shared=True, wait=True):
-                yield cls(root, engine, _sources(engine, root)).where(filter or Filter(), grouping)
+        """Read the directory, compacting what can be, or else ClickHouse at a URL. Later writes are not seen."""
+        with explained(), connect() as engine, _open_views(engine, root, clickhouse) as views:
+            yield cls(engine, views).where(filter or Filter(), grouping)
 
     def where(self, filter: Filter, grouping: Grouping | None = None) -> "Store":
         """The same moment under another filter, in place of this one's."""
         if filter.run == LATEST_RUN:
             filter = replace(filter, run=self._latest_run())
         [(count,)] = self._engine.execute("SELECT count(*) FROM duckdb_schemas()")
-        store = Store(self.root, self._engine, self._sources, f"reading_{count}")
+        store = Store(self._engine, self._views.afresh(), f"reading_{count}")
         self._engine.execute(f"CREATE SCHEMA {store._schema_name}")
         store.filter, store.grouping = filter, grouping or self.grouping
         return store
@@ -67,18 +87,25 @@ class Store:
     def query(self, sql: str, params: Mapping[str, Value] | None = None) -> list[Row]:
         """The rows of a query, with each parameter in place of its `$name`."""
         self._prepare(_READ_FROM.findall(sql))
-        return self._engine.fetch(sql if params is None else bind(sql, params)).rows
+        return self._views.fetch(sql if params is None else bind(sql, params)).rows
 
     def user_query(self, sql: str, limit: int | None = None) -> Result:
         """Anything that a person types, which may name a view in any way, or ask what views there are."""
         named = _RELATIONS.intersection(re.findall(r"\w+", sql.lower()))
         self._prepare(sorted(named) or ["calls", "turns", "tool_runs"])
         self._engine.execute("SET TimeZone = 'UTC'")
-        return self._engine.fetch(sql, limit)
+        return self._views.fetch(sql, limit)
+
+    def copy(self, select: str, cells: str, order: str, path: Path, options: str) -> int:
+        """Write a query's rows to a file, and count them. `cells` and `order` may use all of DuckDB, on a row `s`."""
+        self._prepare(_READ_FROM.findall(select))
+        rows = f"SELECT {cells} FROM ({self._views.local(select)}) AS s {order}"
+        [(count,)] = self._engine.execute(f"COPY ({rows}) TO {literal(str(path))} ({options})")
+        return int(count)
 
     def has(self, tag: str) -> bool:
         """Whether any event of this type is stored, whatever the filter. It costs nothing to ask."""
-        return bool(self._sources[tag])
+        return self._views.has(tag)
 
     def is_empty(self) -> bool:
         """Whether no event passes the filter. A gap or a catalog has no agent, model or label to be filtered by."""
@@ -100,17 +127,12 @@ class Store:
     def _define(self, name: str) -> None:
         select = self._select(name)
         self._prepare(_READ_FROM.findall(select))
-        kept = name == "rates" or (name in VIEWS and VIEWS[name].kept)
-        created = self._engine.execute(f"CREATE {'TABLE' if kept else 'VIEW'} {name} AS {select}")
-        if kept and created == [(0,)]:  # said this way, the planner drops every join to it
-            self._engine.execute(
-                f"ALTER TABLE {name} RENAME TO no_{name}; CREATE VIEW {name} AS SELECT * FROM no_{name} WHERE false"
-            )
+        self._views.define(name, select, kept=name == "rates" or (name in VIEWS and VIEWS[name].kept))
         self._defined.add(name)
 
     def _select(self, name: str) -> str:
         if tag := _STORED.get(name):
-            return schema.select(tag, self._sources[tag])
+            return self._views.stored(tag)
         if tag := _FILTERED.get(name):
             return f"SELECT * FROM stored_{tag} WHERE {self.filter.predicate(schema.columns(tag))}"
         if name == "rates":
@@ -149,12 +171,9 @@ def explained() -> Iterator[None]:
         raise TurnmeterError(str(error)) from error
 
 
-def _sources(engine: Engine, root: Path) -> dict[str, list[str]]:
-    """Segments are read before parts are listed, so one that is compacted meanwhile is found in its part."""
-    pending = stage(chain.from_iterable(segment.events() for segment in segments(root)), engine.scratch)
-    stored = {tag: parts.live(root, tag) for tag in schema.TYPES}
-    sources = {tag: [parts.relation(found)] if found else [] for tag, found in stored.items()}
-    for staged in pending:
-        engine.execute(f"CREATE TEMP TABLE pending_{staged.tag} AS {staged.select_new(stored[staged.tag])}")
-        sources[staged.tag].append(f"pending_{staged.tag}")
-    return sources
+def _open_views(engine: Engine, root: Path | None, clickhouse: str | None) -> AbstractContextManager[Views]:
+    if clickhouse is None:
+        return local.open_views(root or data_directory(), engine)
+    from turnmeter.store.clickhouse.reading import open_views
+
+    return open_views(clickhouse, engine)
