@@ -36,7 +36,9 @@ READINGS = {
     "check": lambda store: check(store, BUDGETS),
     "compare": lambda store: [compare(store, "previous", "latest"), compare(store, "run2", "latest")],
     "replay": lambda store: replay(store, Policy(cap=1, requests_first=True, cuts=(("lead", "coder"),))),
-    "metrics": lambda store: sorted(sums_by_day(store, (), T0 + 86_400).items()),
+    "metrics": lambda store: sorted(
+        (series, sorted(days.items())) for series, days in sums_by_day(store, (), T0 + 86_400).items()
+    ),
 }
 
 
@@ -112,7 +114,7 @@ def test_names_stay_text(same, name):
         "SELECT round(chars / 2), CAST(chars / 2 AS BIGINT), round(-chars / 8, 2) FROM deliveries ORDER BY chars",
         "SELECT round % 7, quantile_disc(chars, [0, 0.1, 0.5, 0.95, 1]), median(chars) FROM deliveries"
         " GROUP BY 1 ORDER BY 1",
-        "SELECT length(agent), len(tool_calls), agent LIKE '%\\%' FROM call_events WHERE run_id = 'run1' ORDER BY agent",
+        "SELECT length(agent), len(tool_calls), agent LIKE '%\\%' FROM call_events WHERE run_id = 'run1' ORDER BY 1, 3",
         "SELECT chars // 7, chars / 0, count(*) FILTER (chars > 50) FROM deliveries GROUP BY chars ORDER BY chars",
         "SELECT date_trunc('hour', started_at) AS hour, count(DISTINCT turn_id) FROM call_events GROUP BY 1 ORDER BY 1",
         "SELECT count(*) FROM call_events WHERE started_at > TIMESTAMP '2026-05-28 22:00:00' - INTERVAL 1 HOUR",
@@ -123,7 +125,16 @@ def test_typed_queries(same, query):
     assert same(lambda store: store.user_query(query).rows)
 
 
-@pytest.mark.parametrize("query", ["SUMMARIZE calls", "COPY calls TO 'calls.csv'", "FROM calls; FROM turns", "FROM no"])
+@pytest.mark.parametrize(
+    "query",
+    [
+        "SUMMARIZE calls",
+        "COPY calls TO 'calls.csv'",
+        "FROM calls; FROM turns",
+        "FROM query_table('calls')",
+        "SELECT no FROM calls",
+    ],
+)
 def test_what_cannot_run_there_is_refused_and_not_answered_from_no_rows(shipped, query):
     with pytest.raises(TurnmeterError), Store.open(clickhouse=shipped[1]) as store:
         store.user_query(query)

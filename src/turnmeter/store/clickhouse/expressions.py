@@ -77,22 +77,22 @@ def rewritten(node: exp.Expr, kinds: Kinds) -> exp.Expr:
         case exp.Join(kind="ANTI" | "SEMI"):
             node.set("side", "LEFT")
         case exp.AggFunc() | exp.RowNumber() | exp.Window() | exp.Filter():
-            return _aggregate(node)
+            return _aggregate(node, kinds)
     return node
 
 
-def _aggregate(node: exp.Expr) -> exp.Expr:
+def _aggregate(node: exp.Expr, kinds: Kinds) -> exp.Expr:
     this, counted = node.this, node
     while isinstance(counted, exp.Window | exp.Filter):
         counted = counted.this
     if isinstance(counted, _COUNTS):
         wrapped = isinstance(node.parent, exp.Window | exp.Filter) and node.arg_key == "this"
-        return node if wrapped else call("toFloat64", call("ifNull", node, 0))
+        return node if wrapped else call("toFloat64", node)
+    if isinstance(node, exp.AggFunc) and this and not isinstance(this, exp.Distinct | exp.Order):
+        # Over no rows, ClickHouse gives zero unless the values could have been NULL.
+        this = call("toFloat64", this) if isinstance(node, exp.Sum) else this
+        node.set("this", this := this if _is_nested(this, kinds) else call("toNullable", this))
     match node:
-        case exp.Window(this=exp.Lag() | exp.Lead() | exp.Min() | exp.Max() | exp.Sum() | exp.Avg()):
-            this.set("this", call("toNullable", this.this))  # or an empty frame gives zero
-        case exp.Sum() if not isinstance(this, exp.Distinct):
-            node.set("this", call("toFloat64", this))
         case exp.LogicalOr():
             return call("max", this)
         case exp.LogicalAnd():
@@ -148,6 +148,10 @@ def _element(holder: exp.Expr, key: exp.Expr, kinds: Kinds) -> exp.Expr:
     if _kind(holder, kinds).startswith("MAP"):
         return call("JSONExtract", holder, key, text("Nullable(String)"))
     return call("arrayElement", holder, key)
+
+
+def _is_nested(node: exp.Expr, kinds: Kinds) -> bool:
+    return _kind(node, kinds).startswith("STRUCT") or _kind(node, kinds).endswith("[]")
 
 
 def _kind(node: exp.Expr, kinds: Kinds) -> str:

@@ -4,14 +4,12 @@ A DuckDB with no rows in it keeps step: it checks each query, knows its columns,
 ClickHouse does the work. A view goes into each query that names it, and a kept one becomes a temporary table.
 """
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import count
-from typing import ClassVar
 
 from sqlglot import exp
-from sqlglot.errors import SqlglotError
 
 from turnmeter.errors import TurnmeterError
 from turnmeter.store import schema
@@ -20,23 +18,23 @@ from turnmeter.store.clickhouse.address import Address
 from turnmeter.store.clickhouse.server import Server, session
 from turnmeter.store.engine import Engine, Result, file_list
 
+_DESCRIBES = re.compile(r"\s*(desc|describe|show)\s[^;]*[;\s]*", re.IGNORECASE)
+
 
 @dataclass
 class ClickHouseViews:
     """Does for ClickHouse what `LocalViews` does for the data directory."""
 
-    _numbers: ClassVar[Iterator[int]] = count()
-
     engine: Engine
     server: Server
     shipped: dict[str, str | None]
-    _columns: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
+    _columns: dict[str, translation.Columns] = field(default_factory=dict, init=False)
     _selects: dict[str, tuple[str, bool]] = field(default_factory=dict, init=False)
     _relations: dict[str, str] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         for tag, select in self.shipped.items():
-            self._columns[f"shipped_{tag}"] = schema.columns(tag)
+            self._columns[f"shipped_{tag}"] = tuple(schema.columns(tag).items())
             self._relations[f"shipped_{tag}"] = f"({select or tables.select_nothing(tag)})"
 
     def has(self, tag: str) -> bool:
@@ -51,51 +49,28 @@ class ClickHouseViews:
         self._columns[name], self._selects[name] = self._describe(name), (select, kept)
 
     def fetch(self, sql: str, limit: int | None = None) -> Result:
-        with _translating():
-            statements = translation.parse(sql)
-        named = {table.name.lower() for statement in statements for table in statement.find_all(exp.Table)}
-        if len(statements) <= 1 and (not named & self._columns.keys() or isinstance(statements[0], exp.Describe)):
-            return self.engine.fetch(sql, limit)
-        if len(statements) > 1 or not isinstance(statements[0], exp.Query):
-            raise TurnmeterError("On ClickHouse, a query is one SELECT or DESCRIBE.")
-        return self.engine.fetch(self._download(sql, statements[0], limit), limit)
+        needs_no_rows = _DESCRIBES.fullmatch(sql) or not translation.mentions(sql, self._columns)
+        return self.engine.fetch(sql if needs_no_rows else self.local(sql, limit), limit)
 
-    def local(self, select: str) -> str:
-        return self._download(select, translation.parse(select)[0])
-
-    def _download(self, sql: str, query: exp.Expr, limit: int | None = None) -> str:
+    def local(self, select: str, limit: int | None = None) -> str:
         """Run the query there, and give one that reads its answer here."""
-        described = self.engine.execute(f"DESCRIBE {sql}")
-        for null in [cell.unalias() for cell in query.expressions if isinstance(cell.unalias(), exp.Null)]:
-            null.replace(exp.cast("NULL", "text"))  # Parquet has no column without a type
-        translated, answer = self._translate(query), self.engine.scratch / "answer.parquet"
+        translated = translation.translate(select, self._columns, self._relation, fetched=True)
+        wanted, answer = self._describe(select), self.engine.scratch / "answer.parquet"
         self.server.download(translated if limit is None else f"SELECT * FROM ({translated}) LIMIT {limit}", answer)
         file = f"read_parquet({file_list([answer])}, hive_partitioning = false)"
-        self.engine.execute("SET parquet_metadata_cache = false; SET enable_external_file_cache = false")
-        cells = (
-            '{} AS "{}"'.format(_typed(f"#{number}", sent[1], wanted[1]), wanted[0].replace('"', '""'))
-            for number, (sent, wanted) in enumerate(
-                zip(self.engine.execute(f"DESCRIBE FROM {file}"), described, strict=True), 1
-            )
-        )
+        pairs = zip(self._describe(f"FROM {file}"), wanted, strict=True)
+        cells = (_typed(f"#{number}", sent, *column) for number, ((_, sent), column) in enumerate(pairs, 1))
         return f"SELECT {', '.join(cells)} FROM {file}"
-
-    def _translate(self, query: exp.Expr) -> str:
-        with _translating():
-            return translation.translate(query, self._columns, self._relation)
 
     def _relation(self, name: str) -> str:
         if name not in self._relations:
             select, kept = self._selects[name]
-            relation = f"({self._translate(translation.parse(select)[0])})"
-            if kept:
-                table = f"{name}_{next(self._numbers)}"
-                self.server.execute(f"CREATE TEMPORARY TABLE {table} ENGINE = Memory AS SELECT * FROM {relation}")
-            self._relations[name] = table if kept else relation
+            relation = f"({translation.translate(select, self._columns, self._relation, fetched=False)})"
+            self._relations[name] = self.server.keep(name, relation) if kept else relation
         return self._relations[name]
 
-    def _describe(self, name: str) -> dict[str, str]:
-        return {column: kind for column, kind, *_ in self.engine.execute(f"DESCRIBE {name}")}
+    def _describe(self, query: str) -> translation.Columns:
+        return tuple((column, kind) for column, kind, *_ in self.engine.execute(f"DESCRIBE {query}"))
 
     def afresh(self) -> "ClickHouseViews":
         return ClickHouseViews(self.engine, self.server, self.shipped)
@@ -112,20 +87,16 @@ def open_views(url: str, engine: Engine) -> Iterator[ClickHouseViews]:
         found = tables.existing(server)
         if not found.keys() & set(map(tables.table_name, schema.TYPES)):
             raise TurnmeterError(f"Nothing has been shipped to {address.name}. Send data with: turnmeter ship URL")
+        # Each answer overwrites the last, so nothing of a file may be remembered.
+        engine.execute("SET parquet_metadata_cache = false; SET enable_external_file_cache = false")
         engine.execute("SET TimeZone = 'UTC'")
         yield ClickHouseViews(engine, server, tables.selects(server, found))
 
 
-def _typed(cell: str, sent: str, wanted: str) -> str:
-    if wanted.startswith("MAP"):
-        cell = f"CAST({cell} AS JSON)"
-    value = f"CAST({cell} AS {wanted})"
-    return f"CASE WHEN struct_extract({cell}, '{tables.PRESENT}') THEN {value} END" if tables.PRESENT in sent else value
-
-
-@contextmanager
-def _translating() -> Iterator[None]:
-    try:
-        yield
-    except SqlglotError as error:
-        raise TurnmeterError(f"This query cannot be put into ClickHouse's SQL: {error}") from None
+def _typed(cell: str, sent: str, name: str, wanted: str) -> str:
+    value = f"CAST(CAST({cell} AS JSON) AS {wanted})" if wanted.startswith("MAP") else f"CAST({cell} AS {wanted})"
+    if (sent, wanted) == ("DOUBLE", "BIGINT"):  # the largest counts round up to one that does not fit
+        value = f"CASE WHEN {cell} >= {2**63} THEN {2**63 - 1} ELSE {value} END"
+    if tables.PRESENT in sent:
+        value = f"CASE WHEN struct_extract({cell}, '{tables.PRESENT}') THEN {value} END"
+    return f"{value} AS {exp.to_identifier(name, quoted=True).sql('duckdb')}"

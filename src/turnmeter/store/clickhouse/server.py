@@ -4,7 +4,7 @@ import json
 import logging
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +16,7 @@ from urllib3.exceptions import HTTPError
 from turnmeter.errors import TurnmeterError
 from turnmeter.store.clickhouse.address import Address
 
-OLDEST_VERSION = "25.8"
+OLDEST_VERSION = "26.1"
 
 _LONGEST_ERROR = 500  # the server repeats the whole query
 
@@ -32,6 +32,7 @@ class Server:
     def __init__(self, address: Address, client: Client) -> None:
         self.address = address
         self._client = client
+        self._temporary: list[str] = []
 
     def table(self, name: str) -> str:
         return f'"{self.address.database}"."{name}"'
@@ -40,7 +41,20 @@ class Server:
         with _explained(self.address):
             self._client.raw_query(sql)
 
-    def rows(self, sql: str) -> list[list[Any]]:
+    def keep(self, name: str, relation: str) -> str:
+        """Compute a relation once, and give the name of the table that holds it for this session."""
+        table = f"{name}_{len(self._temporary)}"
+        self.execute(f"CREATE TEMPORARY TABLE {table} AS SELECT * FROM {relation}")
+        self._temporary.append(table)
+        return table
+
+    def release(self) -> None:
+        """Or the server would hold on to their memory until the session times out."""
+        with suppress(ServerError):
+            while self._temporary:
+                self.execute(f"DROP TEMPORARY TABLE {self._temporary.pop()}")
+
+    def rows(self, sql: str) -> list[Any]:
         with _explained(self.address):
             lines = self._client.raw_query(sql, fmt="JSONCompactEachRow").splitlines()
         return [json.loads(line) for line in lines]
@@ -70,7 +84,8 @@ def session(address: Address, settings: Mapping[str, str | int]) -> Iterator[Ser
         with _explained(address):
             for name, value in {"output_format_json_quote_64bit_integers": 0, **settings}.items():
                 client.set_client_setting(name, value)
-        yield Server(address, client)
+        yield (server := Server(address, client))
+        server.release()
 
 
 @contextmanager

@@ -34,7 +34,7 @@ _BATCH_BYTES = 32 * 2**20
 _FOOTER_BYTES = 2**16
 _SOURCES_PER_QUERY = 2000
 _LONGEST_WAIT_S = 60
-_SETTINGS = {"async_insert": 0}  # an answer then means that the batch is stored
+_SETTINGS = {"wait_for_async_insert": 1}  # an answer then means that the batch is stored
 
 
 class _Source(NamedTuple):
@@ -85,7 +85,7 @@ class _Shipper:
             noted = self._server.rows(
                 f"SELECT source, max(position) FROM {shipments} WHERE source IN {names} GROUP BY 1"
             )
-            positions = {name: position for name, position in noted}
+            positions = dict(noted)
             for source in some:
                 for count, position in source.send(positions.get(source.name, 0)):
                     self._server.execute(f"INSERT INTO {shipments} SELECT '{source.name}', {position}")

@@ -51,9 +51,8 @@ def columns(tag: str) -> Iterator[Column]:
 
 def existing(server: Server) -> dict[str, set[str]]:
     """The columns of each table in the database."""
-    found = server.rows(
-        f"SELECT table, groupArray(name) FROM system.columns WHERE database = '{server.address.database}' GROUP BY table"
-    )
+    database = server.address.database
+    found = server.rows(f"SELECT table, groupArray(name) FROM system.columns WHERE database = '{database}' GROUP BY 1")
     return {table: set(names) for table, names in found}
 
 
@@ -70,7 +69,8 @@ def create(server: Server) -> None:
         missing = [f'"{each.name}" {each.kind}' for each in columns(tag) if each.name not in found.get(name, ())]
         if name not in found:
             server.execute(
-                f"CREATE TABLE IF NOT EXISTS {server.table(name)} ({', '.join(missing)}, {_ARRIVAL} UInt64 DEFAULT {_NOW})"
+                f"CREATE TABLE IF NOT EXISTS {server.table(name)}"
+                f" ({', '.join(missing)}, {_ARRIVAL} UInt64 DEFAULT {_NOW})"
                 f" ENGINE = {engine}({_ARRIVAL}) ORDER BY ({', '.join(_KEY)})"
             )
         elif missing:

@@ -4,19 +4,24 @@ Every column is qualified first. That spells out stars and lateral aliases, and 
 for the alias that shadows it, as in `sum(cost_usd) AS cost_usd`.
 """
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache
 
 import sqlglot
 from sqlglot import ErrorLevel, exp
+from sqlglot.errors import SqlglotError
 from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import traverse_scope
 
+from turnmeter.errors import TurnmeterError
 from turnmeter.store.clickhouse.expressions import Kinds, call, rewritten, verbatim
 from turnmeter.store.clickhouse.tables import absent_records
 
+Columns = tuple[tuple[str, str], ...]  # names and types
+
 # What makes ClickHouse treat NULL as standard SQL does, and lets in a query with its views spelt out.
 SETTINGS = {
-    "aggregate_functions_null_for_empty": 1,
     "cast_keep_nullable": 1,
     "join_use_nulls": 1,
     "max_ast_elements": 10**6,
@@ -25,16 +30,34 @@ SETTINGS = {
 }
 
 
-def parse(sql: str) -> list[exp.Expr]:
-    return [statement for statement in sqlglot.parse(sql, read="duckdb") if statement]
-
-
-def translate(query: exp.Expr, columns: Mapping[str, Kinds], relation: Callable[[str], str]) -> str:
+def translate(sql: str, columns: Mapping[str, Columns], relation: Callable[[str], str], *, fetched: bool) -> str:
     """`columns` has DuckDB's types for each view, and `relation` gives what stands for a view after FROM."""
-    named = {table.name.lower() for table in query.find_all(exp.Table)} & columns.keys()
-    kinds = {column: kind for name in sorted(named) for column, kind in columns[name].items()}
+    mentioned = tuple((name, columns[name]) for name in mentions(sql, columns))
+    try:
+        template = _template(sql, mentioned, fetched)
+    except SqlglotError as error:
+        raise TurnmeterError(f"This query cannot be put into ClickHouse's SQL: {error}") from None
+    return re.sub("\0(\\w+)\0", lambda view: relation(view[1]), template)
+
+
+def mentions(sql: str, views: Iterable[str]) -> list[str]:
+    return sorted(set(re.findall(r"\w+", sql.lower())).intersection(views))
+
+
+@lru_cache(1024)  # each receipt and each page of the dashboard defines the views anew
+def _template(sql: str, mentioned: tuple[tuple[str, Columns], ...], fetched: bool) -> str:
+    """The translation, with each view's name between NULs."""
+    query, *more = filter(None, sqlglot.parse(sql, read="duckdb"))
+    if more or not isinstance(query, exp.Query):
+        raise TurnmeterError("On ClickHouse, a query is one SELECT or DESCRIBE.")
+    for cell in [cell.unalias() for cell in query.expressions]:
+        if fetched and isinstance(cell, exp.Null):
+            cell.replace(exp.cast("NULL", "text"))  # Parquet has no column without a type
+    tables = {table.name.lower() for table in query.find_all(exp.Table)}
+    named = {name: dict(columns) for name, columns in mentioned if name in tables}
+    kinds = {column: kind for columns in named.values() for column, kind in columns.items()}
     # With no types, sqlglot spends no time on them.
-    known: dict[str, object] = {name: dict.fromkeys(columns[name], "UNKNOWN") for name in named}
+    known: dict[str, object] = {name: dict.fromkeys(columns, "UNKNOWN") for name, columns in named.items()}
     query = qualify(query, dialect="duckdb", schema=known)
     views = [
         source
@@ -52,7 +75,7 @@ def translate(query: exp.Expr, columns: Mapping[str, Kinds], relation: Callable[
         if parent and key and (new := rewritten(node, kinds)) is not node:
             parent.set(key, new, index)
     for view in views:
-        view.set("this", verbatim(relation(view.name.removeprefix("_"))))
+        view.set("this", verbatim(f"\0{view.name.removeprefix('_')}\0"))
     return query.sql("clickhouse", copy=False, comments=False, unsupported_level=ErrorLevel.RAISE)
 
 
