@@ -65,7 +65,7 @@ def _requests(url, body, timeout=10):
 
 def _urllib3(url, body, timeout=10):
     response = urllib3.request("POST", url, body=body, timeout=timeout, retries=False, preload_content=False)
-    return response.status, b"".join(response.stream())
+    return response.status, b"".join(response.stream(decode_content=True))
 
 
 SENDERS = {
