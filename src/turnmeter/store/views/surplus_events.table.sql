@@ -26,3 +26,5 @@ JOIN stored_call AS proxied ON proxied.turn_id = theirs.turn_id
 JOIN linked ON linked.proxy_event_id = proxied.event_id
 JOIN breaches AS ours ON ours.turn_id = linked.turn_id AND ours.turn_id <> theirs.turn_id
 WHERE ours."limit" = theirs."limit" AND ours.allowed = theirs.allowed AND ours.stopped = theirs.stopped
+UNION
+SELECT event_id FROM otlp_surplus_events
