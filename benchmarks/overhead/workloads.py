@@ -32,6 +32,18 @@ def large():
     return [{"role": ("user", "assistant")[i % 2], "content": f"{n} {text}"} for i, text in enumerate(_PARAGRAPHS)]
 
 
+_LARGE, _conversation = large(), []
+
+
+def grown():
+    """The same size, as an agent sends it: the last call's messages and two more. Every 20 calls it starts afresh."""
+    if not 0 < len(_conversation) < 121:
+        _conversation[:] = large()[:81]
+    n = next(_serial)
+    _conversation.extend({"role": role, "content": f"{n} {_PARAGRAPHS[n % 101]}"} for role in ("assistant", "user"))
+    return _conversation
+
+
 def images():
     pictures = [{"type": "image_url", "image_url": {"url": _IMAGE}}] * 4
     return [{"role": "user", "content": [{"type": "text", "text": str(next(_serial))}, *pictures]}]
@@ -70,7 +82,9 @@ async def _concurrent(clients):
 # Each has what one repetition does, the calls that it makes, and the repetitions in a timed block.
 WORKLOADS = {
     "small": (lambda clients: _chat(clients.sync, small()), 1, 100),
-    "200 KB": (lambda clients: _chat(clients.sync, large(), tools=_CHAT_TOOLS), 1, 20),
+    "200 KB, repeated": (lambda clients: _chat(clients.sync, _LARGE, tools=_CHAT_TOOLS), 1, 20),
+    "200 KB, growing": (lambda clients: _chat(clients.sync, grown(), tools=_CHAT_TOOLS), 1, 20),
+    "200 KB, all new": (lambda clients: _chat(clients.sync, large(), tools=_CHAT_TOOLS), 1, 20),
     "stream": (lambda clients: list(_chat(clients.sync, small(), **_STREAM)), 1, 10),
     "async small": (lambda clients: _chat(clients.awaited, small()), 1, 100),
     "async stream": (_async_stream, 1, 10),
@@ -84,7 +98,7 @@ WORKLOADS = {
         10,
     ),
     "anthropic small": (lambda clients: _claude(clients, small()), 1, 100),
-    "anthropic 200 KB": (lambda clients: _claude(clients, large(), tools=_CLAUDE_TOOLS), 1, 20),
+    "anthropic 200 KB": (lambda clients: _claude(clients, grown(), tools=_CLAUDE_TOOLS), 1, 20),
     "anthropic stream": (lambda clients: list(_claude(clients, small(), stream=True)), 1, 10),
 }
 

@@ -15,16 +15,18 @@ from turnmeter.recorder import hosted_tools, prefixes
 from turnmeter.recorder.catalogs import NO_TOOLS, catalog_of
 from turnmeter.recorder.causes import Why, explain
 from turnmeter.recorder.conversations import Conversations, is_open_ended
+from turnmeter.recorder.heads import read_prompt
 from turnmeter.recorder.process import lock, new_id
+from turnmeter.recorder.prompts import Prompt, opening_fingerprint
 from turnmeter.recorder.scopes import Scope, current_scope, last_turn
-from turnmeter.recorder.steps import Prompt, Step, opening_fingerprint
+from turnmeter.recorder.steps import Step
 from turnmeter.recorder.tool_results import read_tool_results
 from turnmeter.recorder.turns import Account, Turn
 from turnmeter.recorder.writer import internal_error, writer
 from turnmeter.wire.reply import Reply, identifier
 from turnmeter.wire.request import MEDIA, SYSTEM, TOOL_RESULT, USER, Request
 from turnmeter.wire.response import Response
-from turnmeter.wire.routes import POLL, Route, read_request
+from turnmeter.wire.routes import POLL, Route
 
 # On a response from `turnmeter proxy`: the id of its own event for the call, a space, and the upstream's host.
 PROXY_HEADER = "turnmeter-proxy"
@@ -44,24 +46,27 @@ class Attempt:
     _response: Response | None = None
     _unreadable = False
 
-    def __init__(self, request: Request, host: str | None, headers: Mapping[str, str], worker: Hashable) -> None:
+    def __init__(
+        self, request: Request, prompt: Prompt, host: str | None, headers: Mapping[str, str], worker: Hashable
+    ) -> None:
         self.request = request
         self.call = call = Call(started_at=0, api=request.api, host=host, model=_model_name(request.model))
         scope = current_scope()
         if request.api == "embeddings":
-            call.embedding, call.new_input_chars = True, sum(len(part.text) for part in request.parts)
+            call.embedding, call.new_input_chars = True, prompt.chars[USER]
             if scope:
                 with lock:
                     self._admit(scope.turn, scope.agent)
         elif request.api != POLL:
-            self._begin_call(request, scope, headers, worker)
+            self._begin_call(request, prompt, scope, headers, worker)
         request.parts = []  # the text is not needed again
         call.started_at, self._started = time.time_ns() // 1000 / 1e6, time.monotonic()
         _in_flight.add(self)
 
-    def _begin_call(self, request: Request, scope: Scope | None, headers: Mapping[str, str], worker: Hashable) -> None:
+    def _begin_call(
+        self, request: Request, prompt: Prompt, scope: Scope | None, headers: Mapping[str, str], worker: Hashable
+    ) -> None:
         call, agent, now = self.call, scope.agent if scope else None, time.monotonic()
-        prompt = Prompt(request)
         catalog = catalog_of(request, agent) if request.tools else NO_TOOLS
         step = self._step = Step(request, prompt, catalog, worker)
         with lock:
@@ -229,7 +234,9 @@ class Attempt:
                 step.ids = tuple(filter(None, (call.response_id, reply.first_call_id, self.request.conversation)))
             if call.usage:
                 idle_too_long = step.cache_seconds and (call.wait_ms or 0) > step.cache_seconds * 1000
-                if idle_too_long and not call.cache_break and not call.usage.cache_read_tokens:
+                # Other conversations may have kept the catalog and the system prompt warm.
+                read_chars = (call.usage.cache_read_tokens or 0) / (call.usage.input_tokens or 1) * step.prompt_chars
+                if idle_too_long and not call.cache_break and read_chars <= call.stable_prefix_chars / 2:
                     call.cache_break = "probably_expired"
                 step.cache_seconds = prefixes.cache_seconds(call.usage, step.cache_seconds)
         with lock:
@@ -244,8 +251,8 @@ def begin(
 ) -> Attempt | None:
     """None if this is no model call. `worker` is a thread's id, a weak reference to a task, or None."""
     try:
-        request = read_request(route, body)
-        return Attempt(request, host, headers, worker) if request else None
+        found = read_prompt(route, body)
+        return Attempt(*found, host, headers, worker) if found else None
     except BudgetExceeded:
         raise
     except Exception as error:

@@ -9,8 +9,9 @@ from msgspec import Struct
 
 from turnmeter.events.calls import Cause
 from turnmeter.recorder.conversations import Conversations
+from turnmeter.recorder.prompts import Prompt
 from turnmeter.recorder.scopes import Scope
-from turnmeter.recorder.steps import Prompt, Step
+from turnmeter.recorder.steps import Step
 from turnmeter.wire.request import TOOL_CALL, TOOL_RESULT, USER, Part
 
 # How each library opens the message with which it asks again. The tests hold these against the real libraries.

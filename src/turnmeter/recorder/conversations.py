@@ -5,7 +5,8 @@ import weakref
 from collections import deque
 from itertools import islice
 
-from turnmeter.recorder.steps import DIGEST_BYTES, Prompt, Step
+from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt
+from turnmeter.recorder.steps import Step
 from turnmeter.recorder.turns import Turn
 
 MAX_STEPS = 4096

@@ -3,7 +3,8 @@
 from xxhash import xxh3_64_intdigest
 
 from turnmeter.events.calls import CacheBreak, Usage
-from turnmeter.recorder.steps import DIGEST_BYTES, Prompt, Step
+from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt
+from turnmeter.recorder.steps import Step
 from turnmeter.wire.request import MEDIA, SYSTEM
 
 Prefix = tuple[CacheBreak | None, int | None, int]  # the break, the rewritten message, and the characters kept

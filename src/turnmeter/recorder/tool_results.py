@@ -4,13 +4,20 @@ import re
 
 from turnmeter.events.calls import ToolResult
 from turnmeter.recorder.alerts import alert
-from turnmeter.recorder.steps import Prompt, Step
+from turnmeter.recorder.prompts import Prompt
+from turnmeter.recorder.steps import Step
 from turnmeter.recorder.turns import Turn
 from turnmeter.wire.reply import MAX_TOOL_CALLS, tool_name
 from turnmeter.wire.request import TOOL_CALL
 
 LOOP_REPEATS = 2  # the third identical answer
-_STOCK_PHRASE = r"(?i)\W*(client )?tool\b.{0,80}\b(called|executed|ran|completed) successfully\W*"
+# What platforms give the model in place of a result, such as ElevenLabs for a tool that expects no response.
+_STOCK_PHRASE = r"(?i)\W*(client )?tool\b(.{0,80}\b(called|executed|ran|completed) successfully| called)\W*"
+_STOCK_PHRASE_CHARS = 160
+
+
+def is_stock_phrase(text: str) -> bool:
+    return len(text) < _STOCK_PHRASE_CHARS and re.fullmatch(_STOCK_PHRASE, text) is not None
 
 
 def read_tool_results(prompt: Prompt, earlier: Step | None, turn: Turn, agent: str | None) -> tuple[ToolResult, ...]:
@@ -25,6 +32,5 @@ def read_tool_results(prompt: Prompt, earlier: Step | None, turn: Turn, agent: s
         repeats = turn.count_tool_answer(hash((name, call.text, result.text))) if call else 0
         if repeats == LOOP_REPEATS:
             alert("loop", f"keeps calling {tool} with the same arguments and result", turn.id, turn.name, agent)
-        stock = "successfully" in result.text[:128] and re.fullmatch(_STOCK_PHRASE, result.text[:256]) is not None
-        found.append(ToolResult(tool=tool, chars=len(result.text), stock=stock, repeats=repeats))
+        found.append(ToolResult(tool=tool, chars=len(result.text), stock=is_stock_phrase(result.text), repeats=repeats))
     return tuple(found)

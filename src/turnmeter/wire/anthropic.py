@@ -4,7 +4,6 @@ from typing import Any
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
-from msgspec.structs import fields
 
 from turnmeter.events.calls import Compaction, Usage
 from turnmeter.wire import hosted
@@ -127,7 +126,7 @@ class _Event(Struct, gc=False):
 
 
 _NO_DETAILS = _Details()
-_COUNTS = [field.name for field in fields(Usage) if field.name != "model"]
+_COUNTS = [name for name in Usage.__struct_fields__ if name != "model"]
 _decode_event = Decoder(_Event, strict=False).decode
 
 

@@ -13,8 +13,8 @@ from xxhash import xxh3_64_hexdigest
 from turnmeter.events.deliveries import Delivery, DeliveryUpdate, State
 from turnmeter.recorder.mail.texts import Finder, Fingerprint, Found
 from turnmeter.recorder.process import lock, new_id
+from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt
 from turnmeter.recorder.scopes import Scope
-from turnmeter.recorder.steps import DIGEST_BYTES, Prompt
 from turnmeter.recorder.writer import writer
 from turnmeter.wire.request import MEDIA, REPLY, Part
 

@@ -12,8 +12,8 @@ from turnmeter.events.deliveries import Appearance
 from turnmeter.recorder.attempts import prompt_observers
 from turnmeter.recorder.mail.inboxes import Entry, Inbox, Match
 from turnmeter.recorder.process import lock, new_event_id
+from turnmeter.recorder.prompts import Prompt
 from turnmeter.recorder.scopes import Scope, current_scope
-from turnmeter.recorder.steps import Prompt
 from turnmeter.recorder.turns import Turn
 from turnmeter.recorder.writer import internal_error, writer
 from turnmeter.wire.request import MEDIA, SYSTEM, TOOL_RESULT, USER

@@ -15,7 +15,7 @@ from turnmeter.errors import TurnmeterError
 from turnmeter.events.base import Event
 from turnmeter.events.calls import Call, ToolResult, Usage
 from turnmeter.events.turns import ToolRun
-from turnmeter.recorder.tool_results import _STOCK_PHRASE
+from turnmeter.recorder.tool_results import is_stock_phrase
 from turnmeter.wire.reply import identifier, tool_name, total
 
 MAX_BYTES = 512 * 2**20
@@ -26,7 +26,7 @@ _MARK = re.compile(
 )
 _NEXT_DOCUMENT = re.compile(r"[^\s\ufeff]")
 _PATH = "/v1/convai/conversations"
-_UNHEARD = "Tool Called."  # what is recorded for a tool that expects no response
+
 
 Seconds = Annotated[float, Meta(ge=0, lt=2**33)]
 
@@ -201,7 +201,7 @@ def _events(conversation: _Conversation) -> list[Event]:
         asked |= {tool.request_id: tool for tool in entry.tool_calls or ()}
         for index, tool in enumerate(entry.tool_results or ()):
             text = tool.result_value or ""
-            stock = text == _UNHEARD or re.fullmatch(_STOCK_PHRASE, text[:256]) is not None
+            stock = is_stock_phrase(text)
             results.append(ToolResult(tool=tool_name(tool.tool_name), chars=len(text), stock=stock))
             if tool.tool_has_been_called is not False:
                 request = asked.get(tool.request_id)
