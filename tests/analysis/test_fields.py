@@ -1,12 +1,12 @@
 """A field is recorded only if a report uses it: changing its value must change what some report prints."""
 
+import functools
 import json
-from pathlib import Path
 
 import pytest
 from msgspec import NODEFAULT, Struct
 from msgspec.structs import replace
-from support import turnmeter
+from support import cache, deliveries, hops, proxy, spans, turnmeter
 from support.events import PRICES, call, event, failed, text, turn, write
 
 from turnmeter import analysis
@@ -15,20 +15,6 @@ from turnmeter.events.calls import Amendment, Catalog, Compaction, DeclaredTool,
 from turnmeter.events.turns import Breach, Gap, Rejection, ToolRun
 from turnmeter.store import Store
 
-AWAITING_THEIR_TOPIC = {
-    "cache": {"Call.cache_break", "Call.rewritten_message", "Call.stable_prefix_chars"},
-    "tools": {
-        "Call.catalog_id",
-        "Call.tool_count",
-        "ToolResult.stock",
-        "Catalog.catalog_id",
-        "Catalog.tools",
-        "DeclaredTool.name",
-        "DeclaredTool.chars",
-        "DeclaredTool.deferred",
-    },
-}
-AWAITING = {name for topic, names in AWAITING_THEIR_TOPIC.items() if topic not in analysis.TOPICS for name in names}
 FIELDS = {f"{record.__name__}.{field.name}": (record, field) for record, field in recorded_fields()}
 
 
@@ -63,6 +49,8 @@ def sample():
         event(Rejection, 2.6, turn_id="t1", error_type="ValidationError", fields=("age",), gave_up=True),
         event(Breach, 9.6, turn_id="t1", limit="calls", allowed=9, spent=10, stopped=True),
         event(Gap, kind="lost", reason="disk_full", count=3),
+        turn(-20, turn_id="resumed", event_id="first-end"),
+        turn(-20, turn_id="resumed", resumes="first-end", duration_ms=2000.0),
         turn(11, turn_id="inner", turn_name="lookup", outer_turn_ids=("t1",), error_type="KeyError"),
         turn(duration_ms=13_000.0, error_type="BudgetExceeded", labels={"tenant": "a"}),
     ]
@@ -97,28 +85,34 @@ def printed(events, folder, monkeypatch):
         yield text(analysis.receipt(store))
 
 
+SAMPLES = [tuple(make()) for make in (sample, cache.sample, deliveries.sample, hops.sample, proxy.sample, spans.sample)]
+
+
 @pytest.fixture(scope="module")
-def usual(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as monkeypatch:
-        return list(printed(sample(), tmp_path_factory.mktemp("usual"), monkeypatch))
+def matters(tmp_path_factory):
+    """Whether changing the events in some way changes what is printed of any sample."""
+
+    def output(events):
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            return list(printed(events, tmp_path_factory.mktemp("fields"), monkeypatch))
+
+    usual = functools.cache(lambda number: output(SAMPLES[number]))
+
+    def check(change):
+        pairs = enumerate(zip(SAMPLES, map(change, SAMPLES), strict=True))
+        return any(new != old and output(new) != usual(number) for number, (old, new) in pairs)
+
+    return check
 
 
-def differs(events, usual, monkeypatch):
-    return any(new != old for new, old in zip(printed(events, Path.cwd(), monkeypatch), usual, strict=True))
+@pytest.mark.parametrize("name", sorted(FIELDS))
+def test_each_field_is_used_by_a_report(name, matters):
+    assert matters(lambda events: changed(events, *FIELDS[name])), f"no report uses {name}, or no sample sets it"
 
 
-@pytest.mark.parametrize("name", sorted(FIELDS.keys() - AWAITING))
-def test_each_field_is_used_by_a_report(name, usual, monkeypatch):
-    events = changed(tuple(sample()), *FIELDS[name])
-    assert differs(events, usual, monkeypatch), f"no report uses {name}, or the sample does not set it"
-
-
-def test_fields_that_await_their_topic_change_nothing(usual, monkeypatch):
-    """This also shows that the test above can fail."""
-    events = tuple(sample())
-    for name in AWAITING:
-        events = changed(events, *FIELDS[name])
-    assert not differs(events, usual, monkeypatch)
+def test_a_change_that_no_report_shows_is_told_apart(matters):
+    """So the test above can fail."""
+    assert not matters(lambda events: events[::-1])
 
 
 def test_the_command_gives_each_field_a_question():

@@ -34,7 +34,8 @@ def command(sources: tuple[str, ...], as_json: bool) -> None:
             if damaged
             else "No finished conversation holds a model call."
             if all(source.startswith(_AGENT) for source in sources)
-            else 'No events found. A log must be uncompressed UTF-8, with one event a line: {"turnmeter":1,...}.'
+            else 'No events found. Expected a UTF-8 log with lines of {"turnmeter":1,...}, OTLP traces, ElevenLabs'
+            " conversations, or a delivery log with the columns message_id, sender and recipient."
         )
     emit(Report(title="", tables=[Table("imported", "", _COLUMNS, rows)]), as_json)
 

@@ -6,4 +6,4 @@ from turnmeter.errors import TurnmeterError
 
 # An extra, because merely installing aiohttp changes the transport of some SDKs.
 if find_spec("aiohttp") is None:
-    raise TurnmeterError("the proxy needs aiohttp: pip install 'turnmeter[proxy]'")
+    raise TurnmeterError("the proxy needs aiohttp: pip install aiohttp")

@@ -21,7 +21,7 @@ try:
     from mcp.client.streamable_http import streamable_http_client
     from pydantic import TypeAdapter
 except ImportError:
-    raise TurnmeterError("reading a live MCP server needs its SDK: pip install 'turnmeter[mcp]'") from None
+    raise TurnmeterError("reading a live MCP server needs its SDK: pip install 'mcp>=2'") from None
 
 
 def stdio_catalog(command: str, folder: Path) -> Catalog:
