@@ -2,7 +2,7 @@
 
 import re
 
-from turnmeter.report import Report, figure
+from turnmeter.report import Report, cell
 
 
 def dumps(report: Report) -> str:
@@ -11,7 +11,7 @@ def dumps(report: Report) -> str:
         rows = [
             [_escape(column.label) for column in table.columns],
             ["---"] * len(table.columns),
-            *([_escape(figure(row[column.key] or "-", column.unit)) for column in table.columns] for row in table.rows),
+            *([_escape(cell(row, column)) for column in table.columns] for row in table.rows),
         ]
         blocks += ["\n".join(f"| {' | '.join(row)} |" for row in rows), _escape(table.note or "")]
     return "\n\n".join(filter(None, blocks))
