@@ -58,7 +58,7 @@ def _outliers():
 
 def _caching():
     long = [50_000, 100_000, 150_000]
-    for at in (0, 100, 200):
+    for at in range(0, 280, 20):
         yield from thread(at, long, 10_000, conversation_id=f"a{at}")
         summary = {"cause": "first", "output": 4000, "reply_chars": 16_000}
         yield cached(at + 3, 150_000, read=150_000, prefix=10_000, conversation_id=f"a{at}", **summary)

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import click
 
-from turnmeter.cli.options import filter_options
+from turnmeter.cli.options import clickhouse_option, filter_options
 from turnmeter.cli.output import working
 from turnmeter.report import counted
 from turnmeter.store import Filter, export
@@ -27,7 +27,8 @@ _ENDINGS = {
 )
 @click.option("--table", type=click.Choice(TABLES), help="The view for Parquet, CSV or JSON Lines.  [default: calls]")
 @filter_options
-def command(destination: str, format: str | None, table: str | None, filter: Filter) -> None:
+@clickhouse_option
+def command(destination: str, format: str | None, table: str | None, filter: Filter, clickhouse: str | None) -> None:
     """Write the data to an OTLP/HTTP endpoint or a file; - is stdout.
 
     \b
@@ -48,10 +49,10 @@ def command(destination: str, format: str | None, table: str | None, filter: Fil
     table = table or "calls"
     with working("Exporting"):
         if is_url:
-            count = export.to_endpoint(destination, filter)
+            count = export.to_endpoint(destination, filter, clickhouse)
         elif destination == "-":
-            count = export.to_stream(sys.stdout.buffer, format, table, filter)
+            count = export.to_stream(sys.stdout.buffer, format, table, filter, clickhouse)
         else:
-            count = export.to_file(Path(destination), format, table, filter)
+            count = export.to_file(Path(destination), format, table, filter, clickhouse)
     what = counted(count, "span") if format == "otlp" else f"{counted(count, 'row')} of {table}"
     click.echo(f"Exported {what}.", err=True)

@@ -2,7 +2,7 @@ import click
 
 from turnmeter.analysis.anonymity import hide_names
 from turnmeter.analysis.replay import Keep, Policy, replay
-from turnmeter.cli.options import filter_options
+from turnmeter.cli.options import clickhouse_option, filter_options
 from turnmeter.cli.output import emit, json_option, working
 from turnmeter.store import Filter, Store
 
@@ -30,6 +30,7 @@ def _caps(ctx: click.Context, param: click.Parameter, values: tuple[str, ...]) -
 @click.option("--cut", "cuts", nargs=2, metavar="FROM TO", multiple=True, help="Cut an edge; * is anyone; may repeat.")
 @click.option("--hide-names", "hidden", is_flag=True, help="Number the agents and teams, to share only the shape.")
 @filter_options
+@clickhouse_option
 @json_option
 def command(
     caps: dict[str, int],
@@ -38,6 +39,7 @@ def command(
     cuts: tuple[tuple[str, str], ...],
     hidden: bool,
     filter: Filter,
+    clickhouse: str | None,
     as_json: bool,
 ) -> None:
     """Replay a team's messages under another cap or routing, and rank the edges to try cutting first.
@@ -48,6 +50,6 @@ def command(
     """
     cap = caps.pop("", None)
     policy = Policy(cap=cap, caps=caps, keep=keep, requests_first=requests_first, cuts=cuts)
-    with working("Replaying"), Store.open(filter) as store:
+    with working("Replaying"), Store.open(filter, clickhouse=clickhouse) as store:
         report = replay(store, policy)
     emit(hide_names(report) if hidden else report, as_json)

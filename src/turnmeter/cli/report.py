@@ -5,7 +5,7 @@ import click
 from turnmeter import analysis
 from turnmeter.analysis.pictures import dashboard
 from turnmeter.analysis.pictures.anonymous import anonymous_dashboard, anonymous_reports
-from turnmeter.cli.options import filter_options
+from turnmeter.cli.options import clickhouse_option, filter_options
 from turnmeter.cli.output import emit, json_option, working
 from turnmeter.errors import TurnmeterError
 from turnmeter.report import Dashboard
@@ -19,17 +19,24 @@ _RECEIPTS = 12
     "topics", nargs=-1, metavar="[TOPIC]...", type=click.Choice(list(analysis.TOPICS), case_sensitive=False)
 )
 @filter_options
+@clickhouse_option
 @click.option("--by", default="turn", metavar="GROUP", help="Group by turn, run, day, hour, agent, model or label:KEY.")
 @click.option("--hide-names", is_flag=True, help="Number the agents and teams, in place of their names.")
 @json_option
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page that opens offline.")
 def command(
-    topics: tuple[str, ...], filter: Filter, by: str, hide_names: bool, as_json: bool, html: Path | None
+    topics: tuple[str, ...],
+    filter: Filter,
+    clickhouse: str | None,
+    by: str,
+    hide_names: bool,
+    as_json: bool,
+    html: Path | None,
 ) -> None:
     """Say what to fix, and show the figures behind it. With no topic, report on all."""
     if html and as_json:
         raise click.UsageError("Give --html or --json, not both.")
-    with working("Reading"), Store.open(filter, Grouping(by)) as store:
+    with working("Reading"), Store.open(filter, Grouping(by), clickhouse=clickhouse) as store:
         if html:
             pages = dashboard(store, topics, _RECEIPTS)
             pages = anonymous_dashboard(store, pages) if hide_names else pages

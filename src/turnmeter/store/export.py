@@ -12,18 +12,18 @@ from turnmeter.store.filter import Filter
 from turnmeter.store.snapshot import Store, explained
 
 
-def to_endpoint(url: str, filter: Filter) -> int:
+def to_endpoint(url: str, filter: Filter, clickhouse: str | None = None) -> int:
     endpoint = endpoint_at(url)
     with explained(), TemporaryDirectory(prefix="turnmeter-") as scratch:
-        with Store.open(filter) as store:
+        with Store.open(filter, clickhouse=clickhouse) as store:
             spans = Spans(store, Path(scratch))
         spans.send(endpoint)
         return _some(spans.count, "spans", filter)
 
 
-def to_file(path: Path, format: str, table: str, filter: Filter) -> int:
+def to_file(path: Path, format: str, table: str, filter: Filter, clickhouse: str | None = None) -> int:
     """`format` is `otlp`, which holds every kind of span, or one for the rows of `table`."""
-    with explained(), replacing(path) as draft, Store.open(filter) as store:
+    with explained(), replacing(path) as draft, Store.open(filter, clickhouse=clickhouse) as store:
         if format != "otlp":
             return _some(write_table(store, table, format, draft), table, filter)
         spans = Spans(store, draft.parent)
@@ -31,9 +31,9 @@ def to_file(path: Path, format: str, table: str, filter: Filter) -> int:
         return _some(spans.count, "spans", filter)
 
 
-def to_stream(stream: BinaryIO, format: str, table: str, filter: Filter) -> int:
+def to_stream(stream: BinaryIO, format: str, table: str, filter: Filter, clickhouse: str | None = None) -> int:
     with explained(), TemporaryDirectory(prefix="turnmeter-") as scratch:
-        count = to_file(path := Path(scratch, "export"), format, table, filter)
+        count = to_file(path := Path(scratch, "export"), format, table, filter, clickhouse)
         with path.open("rb") as file:
             shutil.copyfileobj(file, stream)
         return count

@@ -26,14 +26,12 @@ def write_table(store: Store, table: str, format: str, path: Path) -> int:
     """Write the view's selected rows, oldest first, and count them."""
     kinds = {row["column_name"]: row["column_type"] for row in store.user_query(f"DESCRIBE {table}").rows}
     cells = [f'{_cell(name, kind) if format == "csv" else _quoted(name)} AS "{name}"' for name, kind in kinds.items()]
-    order = [f"{table}.{name}" for name in ("started_at", "event_id", "turn_id") if name in kinds] or ["ALL"]
-    return copy(store, f"SELECT {', '.join(cells)} FROM {table} ORDER BY {', '.join(order)}", format, path)
+    order = [f"s.{name}" for name in ("started_at", "event_id", "turn_id") if name in kinds] or ["ALL"]
+    return copy(store, f"SELECT * FROM {table}", format, path, ", ".join(cells), f"ORDER BY {', '.join(order)}")
 
 
-def copy(store: Store, select: str, format: str, path: Path) -> int:
-    options = f"{FORMATS[format]}, USE_TMP_FILE false"
-    [row] = store.user_query(f"COPY ({select}) TO {literal(str(path))} ({options})").rows
-    return int(row["Count"])
+def copy(store: Store, select: str, format: str, path: Path, cells: str = "*", order: str = "") -> int:
+    return store.copy(select, cells, order, path, f"{FORMATS[format]}, USE_TMP_FILE false")
 
 
 @contextmanager

@@ -177,3 +177,12 @@ def _open_views(engine: Engine, root: Path | None, clickhouse: str | None) -> Ab
     from turnmeter.store.clickhouse.reading import open_views
 
     return open_views(clickhouse, engine)
+
+
+def place_name(root: Path, clickhouse: str | None) -> str:
+    """Where readings come from, with no password."""
+    if clickhouse is None:
+        return str(root)
+    from turnmeter.store.clickhouse.address import Address
+
+    return Address.parse(clickhouse).name

@@ -12,4 +12,4 @@ SELECT c.* REPLACE (
 FROM stored_call AS c LEFT JOIN amendments AS a ON a.call_event_id = c.event_id
 ANTI JOIN surplus_events AS s ON s.event_id = c.event_id
 UNION ALL BY NAME
-SELECT * FROM polled_calls
+SELECT *, [] AS outer_turn_ids, [] AS usage_by_model, [] AS tool_results FROM polled_calls

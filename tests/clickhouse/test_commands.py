@@ -1,0 +1,145 @@
+"""The commands, over HTTP, on a machine that has no data of its own."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import duckdb
+import pytest
+from support import deliveries, spans, turnmeter
+from support.clickhouse import PASSWORD
+from support.clients import ask, openai_client, user
+from support.events import PRICES, call, event, turn, write
+from support.planted import MARKER, assert_no_marker, text
+from support.provider import Say
+
+from turnmeter import analysis
+from turnmeter.errors import TurnmeterError
+from turnmeter.events.calls import Amendment, Compaction, ToolResult, Usage
+from turnmeter.store import Filter, Store, export
+from turnmeter.store.clickhouse.address import PASSWORD_VARIABLE, Address
+from turnmeter.store.clickhouse.shipping import ship
+
+
+@pytest.fixture
+def shipped(server, data_dir):
+    Path("turnmeter.toml").write_text(PRICES)
+    nested = {"turn_id": "t2", "outer_turn_ids": ("t1",), "tool_results": (ToolResult(tool="a", chars=3),)}
+    write(call(-99, run_id="earlier", turn_id="t0"), *deliveries.sample(), *spans.sample())
+    write(call(labels={"a": "=1"}, compaction=Compaction()), call(1, None, **nested), turn())
+    write(event(Amendment, 2, response_id="polled", model="m", usage=Usage(input_tokens=5)))
+    ship(Address.parse(server.url), data_dir)
+    return server
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["report", "cost", "--json"],
+        ["show", "t1"],
+        ["sql", "select model, sum(cost_usd) from calls group by 1 order by 1"],
+        ["check", "--max-calls", "9", "--json"],
+        ["compare", "--markdown"],
+        ["replay", "--cap", "1"],
+        ["export", "-", "--format", "csv", "--table", "turns"],
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_each_command_prints_what_it_does_locally(shipped, data_dir, arguments):
+    local = turnmeter(*arguments).stdout
+    shutil.rmtree(data_dir)
+    assert turnmeter(*arguments, "--clickhouse", shipped.url).stdout == local != ""
+
+
+@pytest.mark.parametrize("format", ["otlp", "jsonl", "csv", "parquet"])
+def test_exports_are_the_same(shipped, format):
+    def exported(name, url):
+        assert export.to_file(Path(name), format, "calls", Filter(), url) > 5
+        if format == "parquet":
+            return [duckdb.execute(f"{verb} FROM read_parquet('{name}')").fetchall() for verb in ("DESCRIBE", "")]
+        if format == "otlp":
+            found = json.loads(Path(name).read_text())["resourceSpans"][0]["scopeSpans"][0]["spans"]
+            return sorted(found, key=lambda span: span["spanId"])
+        return Path(name).read_text()
+
+    assert exported("remote", shipped.url) == exported("local", None)
+
+
+def test_the_url_comes_from_the_option_the_environment_or_the_settings(shipped, data_dir, monkeypatch):
+    def turns(*arguments):
+        return json.loads(turnmeter("sql", "--json", "SELECT count(*) AS n FROM stored_turn", *arguments).stdout)[0][
+            "n"
+        ]
+
+    write(turn(turn_id="not shipped"))
+    Path("turnmeter.toml").write_text(f'[clickhouse]\nurl = "http://shipper@{shipped.address}"')
+    monkeypatch.setenv(PASSWORD_VARIABLE, PASSWORD)
+    assert turns() == 1
+    monkeypatch.setenv("TURNMETER_CLICKHOUSE", "off")
+    assert (turns(), turns("--clickhouse", shipped.url)) == (2, 1)
+
+
+def test_check_does_not_pass_on_another_run_when_this_machines_is_not_shipped(shipped):
+    write(call(99, run_id="mine", turn_id="mine"))
+    turnmeter("check", "--max-calls", "9", "--clickhouse", shipped.url, status=2)
+    turnmeter("ship", shipped.url)
+    assert "mine" in turnmeter("check", "--max-calls", "9", "--clickhouse", shipped.url).stdout
+
+
+def test_what_comes_back_does_not_grow_with_the_calls(server, data_dir):
+    received = []
+    for turns in (range(100), range(100, 20_000)):
+        write(*(call(number, (number + 1, 5), turn_id=f"t{number}") for number in turns))
+        ship(Address.parse(server.url), data_dir)
+        with Store.open(clickhouse=server.url) as store:
+            server.bytes_sent = 0
+            assert analysis.report(store).tables[0].rows[0]["calls"] == turns.stop
+            received.append(server.bytes_sent)
+    assert received[1] < 1.2 * received[0]
+
+
+def test_no_content_is_shipped(server, provider, recorded, data_dir):
+    provider.play(Say(text("reply")))
+    ask(openai_client(provider), messages=[user(text("prompt"))])
+    assert ship(Address.parse(server.url), data_dir)
+    tables = server.run(f"SHOW TABLES FROM {server.database}").decode().split()
+    stored = b"".join(server.run(f"SELECT * FROM {server.database}.{table}") for table in tables).decode()
+    assert recorded()[0]["event_id"] in stored
+    assert_no_marker(stored)
+
+
+@pytest.mark.parametrize(
+    ("url", "says"),
+    [
+        ("http://shipper:{secret}@{address}", "Authentication failed"),
+        ("http://shipper:12/{secret}@{address}", "not a ClickHouse URL"),
+        ("http://shipper:{secret}#x@{address}", "not a ClickHouse URL"),
+        ("http://shipper:[{secret}@{address}", "not a ClickHouse URL"),
+        ("http://{address}?password={secret}", "not a ClickHouse URL"),
+        ("clickhouse://shipper:{secret}@{address}", "not a ClickHouse URL"),
+        ("shipper:{secret}@{address}", "not a ClickHouse URL"),
+        ("{right}", "Nothing has been shipped"),
+    ],
+)
+def test_an_error_names_the_cause_and_not_the_password(server, url, says, caplog):
+    caplog.set_level("DEBUG")
+    url = url.format(secret=f"{MARKER}_wrong", address=server.address, right=server.url)
+    with pytest.raises(TurnmeterError, match=says) as raised, Store.open(clickhouse=url):
+        pass
+    assert_no_marker(f"{raised.value} {raised.value.__cause__} {caplog.text}")
+
+
+def test_without_the_extra_local_reading_works_and_clickhouse_says_what_to_install(server):
+    write(call())
+    hidden = (
+        "import sys; sys.modules.update(sqlglot=None, clickhouse_connect=None); import turnmeter.cli as c; c.main()"
+    )
+
+    def run(*arguments):
+        return subprocess.run([sys.executable, "-c", hidden, *arguments], capture_output=True, text=True)
+
+    assert run("report").returncode == 0
+    for done in (run("report", "--clickhouse", server.url), run("ship", server.url)):
+        assert (done.returncode, "turnmeter[clickhouse]" in done.stderr) == (2, True)
