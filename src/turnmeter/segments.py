@@ -6,6 +6,7 @@ however the writer ends, so a segment whose lock can be taken will never grow ag
 
 import fcntl
 import os
+import re
 import time
 from pathlib import Path
 
@@ -15,6 +16,9 @@ from turnmeter.events.base import LINE_PREFIX, Event
 from turnmeter.events.turns import Gap
 
 RUN_ID_VARIABLE = "TURNMETER_RUN_ID"
+
+_LOSS = "lost.{}.{}.{}.{}.{}"
+_LOSS_PATTERN = _LOSS.format(r"(\d{1,17})", r"([\w-]+)", r"(\w+)", r"(\d{1,18})", "((?:[0-9a-f]{2})*)")
 
 _encode = Encoder().encode
 
@@ -36,7 +40,7 @@ def create_directory(root: Path) -> None:
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     ignore = root / ".gitignore"
     # A directory that holds other things is the user's own, and not ours to hide from git.
-    if not any(root.iterdir()):
+    if all(path == ignore and not path.stat().st_size for path in root.iterdir()):
         ignore.write_text("*\n")
     segment_directory(root).mkdir(mode=0o700, exist_ok=True)
 
@@ -61,6 +65,22 @@ def note_empty_run(run_id: str) -> None:
     if segment_directory(root := data_directory()).is_dir():
         with open(open_segment(root), "wb") as segment:
             segment.write(encode_line(gap))
+
+
+def note_loss(root: Path, gap: Gap) -> None:
+    """As the name of an empty segment, for which even a full disk usually has room."""
+    fields = int(gap.started_at * 1e6), gap.event_id, gap.reason, gap.count, os.fsencode(gap.run_id).hex()
+    (segment_directory(root) / f"{_LOSS.format(*fields)}.jsonl").touch(0o600)
+
+
+def noted_loss(path: Path) -> Gap | None:
+    if not (found := re.fullmatch(_LOSS_PATTERN, path.stem)):
+        return None
+    at_us, event_id, reason, count, run_id = found.groups()
+    run_id = bytes.fromhex(run_id).decode(errors="replace")
+    return Gap(
+        event_id=event_id, run_id=run_id, started_at=int(at_us) / 1e6, kind="lost", reason=reason, count=int(count)
+    )
 
 
 def encode_line(event: Event) -> bytes:

@@ -53,6 +53,8 @@ class Writer:
             if self.recording and self._lost:
                 self._next_loss_report = 0
                 self._check()
+                if self._lost:
+                    warn_once("lost", f"{self._lost.total()} events were lost, and no report will count them")
             self.recording = False
             self.forget_segment()
 
@@ -107,14 +109,22 @@ class Writer:
         except OSError as error:
             self._blocked = _REASONS.get(error.errno or 0, "write_failed")
         self._next_check = now + _CHECK_SECONDS
-        # The reserve leaves room for these few lines even when recording has stopped.
         if self._lost and (not self._blocked or now >= self._next_loss_report):
             self._next_loss_report = now + _REPORT_LOSS_SECONDS
             for reason, count in list(self._lost.items()):
                 gap = Gap(started_at=time.time(), kind="lost", reason=reason, count=count)
                 gap.event_id, gap.run_id = new_event_id(), self.run_id
-                if (self._sink != "file" or self._descriptor >= 0) and self._append(gap):
+                if self._report(gap):
                     del self._lost[reason]
+
+    def _report(self, gap: Gap) -> bool:
+        if self._sink != "file" or not self._blocked:
+            return self._append(gap)
+        try:
+            segments.note_loss(self._root, gap)
+        except OSError:
+            return False
+        return True
 
     def _check_disk(self) -> str | None:
         state = os.fstat(self._descriptor) if self._descriptor >= 0 else None

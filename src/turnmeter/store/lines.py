@@ -10,7 +10,7 @@ import msgspec
 from turnmeter.events import EVENT_TYPES
 from turnmeter.events.base import LINE_PREFIX, Event
 from turnmeter.events.turns import Gap
-from turnmeter.segments import segment_directory
+from turnmeter.segments import noted_loss, segment_directory
 from turnmeter.store.locks import locked
 
 LONGEST_LINE = 8 * 2**20
@@ -38,6 +38,8 @@ class Segment:
 
     def events(self) -> Iterator[Event]:
         """Every event, with a gap in place of each line that is torn or unreadable."""
+        if loss := noted_loss(self.path):
+            yield loss
         try:
             file = self.path.open("rb")
         except FileNotFoundError:  # compacted since it was listed
