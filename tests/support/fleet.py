@@ -77,7 +77,7 @@ def _caching():
 
 def _tools():
     yield from (catalog(used=1000, idle=3000), catalog("phone", timer=9, mail=9))
-    yield from (cached(n, 9000, tool_calls=("used",), catalog_id="k", catalog_chars=4000) for n in range(50))
+    yield from (cached(n, 50_000, tool_calls=("used",), catalog_id="k", catalog_chars=40_000) for n in range(50))
     for number in range(10):
         yield call(60 + number, catalog_id="phone", labels={"device": "watch"}, conversation_id=f"watch{number}")
 
