@@ -28,6 +28,7 @@ BUDGETS = [
     Budget(agent="cache*", max_tokens=900, max_seconds=1),
     Budget(turn="x", max_calls=1),
 ]
+NEVER_PRINTED = {"agents", "words"}  # these only carry names to be hidden
 READINGS = {
     "dashboard": lambda store: dashboard(store, receipts=0),
     "receipts": lambda store: [pictured_receipt(store, prefix) for prefix in ("t1", "cached", "6h1", None)],
@@ -73,7 +74,7 @@ def test_every_table_and_finding_is_the_same(same):
     rules, tables = (set(re.findall(pattern, source)) for pattern in (r'rule="(\w+)"', r'Table\(\s*"(\w+)"'))
     assert len(rules) > 25 < len(tables)
     assert rules - set(re.findall(r'"rule": "(\w+)"', printed)) == set(), "add to support.fleet"
-    assert tables - set(re.findall(r'"name": "(\w+)"', printed)) == set(), "add to support.fleet"
+    assert tables - set(re.findall(r'"name": "(\w+)"', printed)) <= NEVER_PRINTED, "add to support.fleet"
 
 
 def test_every_view_has_the_same_number_of_rows(same):
