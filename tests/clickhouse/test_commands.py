@@ -1,6 +1,7 @@
 """The commands, over HTTP, on a machine that has no data of its own."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from support.clients import ask, openai_client, user
 from support.events import PRICES, call, event, turn, write
 from support.planted import MARKER, assert_no_marker, text
 from support.provider import Say
+from support.serving import serving
 
 from turnmeter import analysis
 from turnmeter.errors import TurnmeterError
@@ -65,6 +67,23 @@ def test_exports_are_the_same(shipped, format):
         return Path(name).read_text()
 
     assert exported("remote", shipped.url) == exported("local", None)
+
+
+def test_the_dashboard_and_metrics_read_it_and_never_show_the_password(shipped, data_dir):
+    def refuse(sql, done):
+        raise ConnectionError
+
+    shutil.rmtree(data_dir)
+    with serving(TURNMETER_CLICKHOUSE=shipped.url) as client:
+        pages = [client.get(path) for path in ("/", "/turn/t1", "/metrics", "/metrics")]
+        assert [page.status_code for page in pages] == [200] * 4
+        assert "answer" in pages[0].text
+        assert "turnmeter_read_success 1.0" in pages[3].text
+        assert re.search(r'turnmeter_calls_total{cause="first",model="m",outcome="ok"} 3', pages[3].text)
+        shipped.on_query = refuse
+        pages.append(client.get("/cost"))
+        assert (pages[-1].status_code, shipped.address in pages[-1].text) == (500, True)
+    assert_no_marker("".join(page.text for page in pages))
 
 
 def test_the_url_comes_from_the_option_the_environment_or_the_settings(shipped, data_dir, monkeypatch):

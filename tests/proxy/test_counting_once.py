@@ -76,7 +76,6 @@ def test_a_breach_that_both_saw_is_surplus_once():
     assert set(values("FROM surplus_events")) == {(proxied.event_id,), (theirs.event_id,)}
 
 
-@pytest.mark.xfail(strict=True, reason="call_events does not yet leave out surplus_events")
 def test_findings_count_a_looping_turn_once(provider, recorded):
     provider.play(Call("poll", {}))
     with Proxy(provider.url) as proxy:

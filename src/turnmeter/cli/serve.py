@@ -3,25 +3,30 @@ import socket
 
 import click
 
+from turnmeter.cli.options import clickhouse_option
 from turnmeter.cli.report import command as report
 from turnmeter.errors import TurnmeterError
 from turnmeter.segments import data_directory
 from turnmeter.server import access, app
 from turnmeter.store import Filter, Grouping
+from turnmeter.store.snapshot import place_name
 
 
 @click.command(epilog=f"Any address but loopback needs a token in ${access.TOKEN_VARIABLE}.")
 @click.option("--port", type=click.IntRange(0, 65535), default=4318, show_default=True, help="0 takes any free port.")
 @click.option("--host", default="127.0.0.1", show_default=True, metavar="ADDRESS", help="The address to listen on.")
 @click.option("--allow-host", "hosts", metavar="NAME", multiple=True, help="Also answer to this name; may repeat.")
-def command(port: int, host: str, hosts: tuple[str, ...]) -> None:
+@clickhouse_option
+def command(port: int, host: str, hosts: tuple[str, ...], clickhouse: str | None) -> None:
     """Show the dashboard, receive OTLP at /v1/traces and serve Prometheus metrics at /metrics."""
     token = os.environ.get(access.TOKEN_VARIABLE, "").strip() or None
+    place = place_name(data_directory(), clickhouse)
     with access.listen(host, port, token) as listener:
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         lines = f"Dashboard  {url}/", f"Metrics    {url}/metrics", f"OTLP       {url}/v1/traces"
-        click.echo("\n".join([*lines, f"Data       {data_directory()}"]), err=True)
-        app.serve(listener, data_directory(), _parse, token, [host, *hosts, *([socket.gethostname()] if token else [])])
+        click.echo("\n".join([*lines, f"Data       {place}"]), err=True)
+        names = [host, *hosts, *([socket.gethostname()] if token else [])]
+        app.serve(listener, data_directory(), _parse, token, names, clickhouse)
 
 
 def _parse(query: app.Query) -> tuple[Filter, Grouping]:

@@ -40,9 +40,16 @@ _HEADERS = {
 }
 
 
-def serve(listener: socket.socket, root: Path, parse: Parse, token: str | None, hosts: Iterable[str]) -> None:
+def serve(
+    listener: socket.socket,
+    root: Path,
+    parse: Parse,
+    token: str | None,
+    hosts: Iterable[str],
+    clickhouse: str | None = None,
+) -> None:
     """Until interrupted. `parse` reads a URL's filters as the command line reads its own."""
-    site = _Site(root, parse)
+    site = _Site(root, parse, clickhouse)
     app = Starlette(
         routes=[
             Route("/", site.page),
@@ -62,10 +69,11 @@ def serve(listener: socket.socket, root: Path, parse: Parse, token: str | None, 
 
 
 class _Site:
-    def __init__(self, root: Path, parse: Parse) -> None:
+    def __init__(self, root: Path, parse: Parse, clickhouse: str | None) -> None:
         self._root = root
         self._parse = parse
-        counters = Counters(root)
+        self._clickhouse = clickhouse
+        counters = Counters(root, clickhouse)
         self._dashboards = Readings(self._read_dashboard)
         self._receipts = Readings(self._read_receipt)
         self._metrics: Readings[None, bytes] = Readings(lambda _: counters.read())
@@ -106,11 +114,11 @@ class _Site:
         return Response(reading.value, headers=_HEADERS, media_type="text/plain; version=0.0.4")
 
     def _read_dashboard(self, query: Query) -> Dashboard | None:
-        with Store.open(*self._parse(query), root=self._root) as store:
+        with Store.open(*self._parse(query), root=self._root, clickhouse=self._clickhouse) as store:
             return None if store.is_empty() else dashboard(store)
 
     def _read_receipt(self, prefix: str) -> Report:
-        with Store.open(root=self._root) as store:
+        with Store.open(root=self._root, clickhouse=self._clickhouse) as store:
             return pictured_receipt(store, prefix or None)
 
     async def _keep_compacting(self) -> None:

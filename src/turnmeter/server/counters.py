@@ -14,11 +14,13 @@ from pathlib import Path
 import msgspec
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from xxhash import xxh3_64_hexdigest
 
 from turnmeter.analysis.metrics import METRICS, Series, sums_by_day
 from turnmeter.errors import TurnmeterError
-from turnmeter.segments import segment_directory
+from turnmeter.segments import create_directory, segment_directory
 from turnmeter.store import Store
+from turnmeter.store.snapshot import place_name
 
 _log = logging.getLogger("turnmeter")
 
@@ -30,9 +32,11 @@ class _Counter(msgspec.Struct):
 
 
 class Counters:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, clickhouse: str | None = None) -> None:
         self._root = root
-        self._path = root / "counters.json"
+        self._clickhouse = clickhouse
+        own = f"-{xxh3_64_hexdigest(place_name(root, clickhouse).encode())}" if clickhouse else ""
+        self._path = root / f"counters{own}.json"
         self._counters: list[_Counter] = []
         self._succeeded = False
         self._read_at = 0.0
@@ -62,9 +66,10 @@ class Counters:
     def _advance(self) -> None:
         now_s = time.time()
         before = {counter.series: counter for counter in self._counters}
-        with Store.open(root=self._root) as store:
+        with Store.open(root=self._root, clickhouse=self._clickhouse) as store:
             sums = sums_by_day(store, before, now_s)
-        if before and not segment_directory(self._root).is_dir():  # if it comes back, it must not count again
+        # If the directory comes back, it must not count again.
+        if before and not self._clickhouse and not segment_directory(self._root).is_dir():
             raise TurnmeterError(f"{self._root} is gone")
         counters = []
         for series in sorted({*before, *sums}):
@@ -80,6 +85,8 @@ class Counters:
         draft = self._path.with_suffix(f".{os.getpid()}")
         with suppress(OSError):  # in a read-only directory they last as long as this process
             try:
+                if self._clickhouse:  # this machine may have no data of its own
+                    create_directory(self._root)
                 draft.touch(0o600)
                 draft.write_bytes(msgspec.json.encode(self._counters))
                 draft.replace(self._path)

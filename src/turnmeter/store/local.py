@@ -43,8 +43,9 @@ class LocalViews(NamedTuple):
 
 
 @contextmanager
-def open_views(root: Path, engine: Engine) -> Iterator[LocalViews]:
-    compact_if_possible(engine, root)
+def open_views(root: Path, engine: Engine, compact: bool) -> Iterator[LocalViews]:
+    if compact:
+        compact_if_possible(engine, root)
     with locked(root, shared=True, wait=True):
         yield LocalViews(engine, str(root), sources(engine, root))
 

@@ -21,6 +21,8 @@ from turnmeter.store.views import VIEWS
 
 _STORED = {f"stored_{tag}": tag for tag in schema.TYPES}
 _FILTERED = {f"{tag}_events": tag for tag in schema.TYPES}
+_SEEN_TWICE = ("call", "tool_run", "breach")  # by the hooks and the proxy, or by two instrumentors
+_OF_NO_RUN = ("served", "round_trip")  # a tool server's lines and probes are no run of the program
 _RELATIONS = {*VIEWS, *_STORED, *_FILTERED, "rates"}
 _READ_FROM = re.compile(r"'[^']*'|\b(?:FROM|JOIN)\s+(\w+)", re.IGNORECASE)  # strings are passed over
 
@@ -69,9 +71,10 @@ class Store:
         grouping: Grouping | None = None,
         root: Path | None = None,
         clickhouse: str | None = None,
+        compact: bool = True,
     ) -> Iterator["Store"]:
         """Read the directory, compacting what can be, or else ClickHouse at a URL. Later writes are not seen."""
-        with explained(), connect() as engine, _open_views(engine, root, clickhouse) as views:
+        with explained(), connect() as engine, _open_views(engine, root, clickhouse, compact) as views:
             yield cls(engine, views).where(filter or Filter(), grouping)
 
     def where(self, filter: Filter, grouping: Grouping | None = None) -> "Store":
@@ -114,7 +117,8 @@ class Store:
         return not any(self.query(f"SELECT 1 AS found FROM {tag}_events LIMIT 1") for tag in tags)
 
     def _latest_run(self) -> str:
-        newest = " UNION ALL ".join(f"SELECT run_id, started_s FROM {name}" for name in _STORED)
+        tags = [tag for tag in schema.TYPES if self.has(tag) and tag not in _OF_NO_RUN] or _OF_NO_RUN
+        newest = " UNION ALL ".join(f"SELECT run_id, started_s FROM stored_{tag}" for tag in tags)
         [row] = self.query(f"SELECT arg_max(run_id, started_s) AS run_id FROM ({newest}) AS events")
         return row["run_id"] or ""
 
@@ -134,7 +138,8 @@ class Store:
         if tag := _STORED.get(name):
             return self._views.stored(tag)
         if tag := _FILTERED.get(name):
-            return f"SELECT * FROM stored_{tag} WHERE {self.filter.predicate(schema.columns(tag))}"
+            once = "ANTI JOIN surplus_events AS s ON s.event_id = e.event_id" if tag in _SEEN_TWICE else ""
+            return f"SELECT e.* FROM stored_{tag} AS e {once} WHERE {self.filter.predicate(schema.columns(tag))}"
         if name == "rates":
             return pricing.select_rates(self.query("SELECT * FROM billed_models"))
         template = Template(re.sub(r"--.*", "", VIEWS[name].path.read_text()))
@@ -148,10 +153,10 @@ class Store:
                 return "root_turn_id IN (SELECT root_turn_id FROM selected_roots)" if self.filter else "true"
             case "in_period":
                 return self._in_period() if self.filter else "true"
+            case "group_key":
+                return self.grouping.expression
             case _:
-                return {"group_key": self.grouping.expression, "join_rates": pricing.JOIN_RATES, "cost": pricing.COST}[
-                    key
-                ]
+                return {"join_rates": pricing.JOIN_RATES, "cost": pricing.COST}[key]
 
     def _in_period(self) -> str:
         if self._period is None:
@@ -171,9 +176,11 @@ def explained() -> Iterator[None]:
         raise TurnmeterError(str(error)) from error
 
 
-def _open_views(engine: Engine, root: Path | None, clickhouse: str | None) -> AbstractContextManager[Views]:
+def _open_views(
+    engine: Engine, root: Path | None, clickhouse: str | None, compact: bool
+) -> AbstractContextManager[Views]:
     if clickhouse is None:
-        return local.open_views(root or data_directory(), engine)
+        return local.open_views(root or data_directory(), engine, compact)
     from turnmeter.store.clickhouse.reading import open_views
 
     return open_views(clickhouse, engine)

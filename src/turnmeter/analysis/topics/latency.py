@@ -29,13 +29,14 @@ def tables(store: Store) -> Iterator[Table]:
             {key},
             count(*) AS calls,
             {spread("duration_ms", "ms")},
-            round(avg(reply_chars), 1) AS mean_reply_chars,
-            round(sum(reply_chars) * 1000 / nullif(sum(duration_ms), 0), 1) AS chars_per_s,
+            round(avg(nullif(reply_chars, 0)), 1) AS mean_reply_chars,
+            round(sum(nullif(reply_chars, 0)) * 1000 / nullif(sum(CASE WHEN reply_chars > 0 THEN duration_ms END), 0), 1)
+                AS chars_per_s,
             count(first_token_ms) AS streams,
             {spread("first_token_ms", "first_token_ms")},
             quantile_disc(first_byte_ms, 0.5) AS median_first_byte_ms
         FROM selected_calls
-        WHERE outcome = 'ok' AND NOT embedding AND duration_ms IS NOT NULL
+        WHERE outcome = 'ok' AND NOT embedding AND coalesce(duration_ms, first_token_ms) IS NOT NULL
         GROUP BY {key}
         ORDER BY calls DESC, {key}
     """)

@@ -5,4 +5,4 @@ from importlib.util import find_spec
 from turnmeter.errors import TurnmeterError
 
 if not (find_spec("clickhouse_connect") and find_spec("sqlglot")):
-    raise TurnmeterError("ClickHouse needs an extra. Install it with: pip install 'turnmeter[clickhouse]'")
+    raise TurnmeterError("ClickHouse needs the clickhouse extra: pip install clickhouse-connect sqlglot")

@@ -3,8 +3,9 @@ WITH capped AS (
     SELECT
         *,
         coalesce(context_tokens, input_tokens) AS context_size,
-        coalesce((catalog_tokens + system_tokens) * coalesce(context_tokens / nullif(input_tokens, 0), 1), 0)
-            AS prefix_tokens,
+        coalesce(
+            (CAST(catalog_tokens AS DOUBLE) + system_tokens) * coalesce(context_tokens / nullif(input_tokens, 0), 1), 0
+        ) AS prefix_tokens,
         least(coalesce(cache_read_tokens, 0), coalesce(input_tokens, 0)) AS read_tokens,
         least(coalesce(cache_write_tokens, 0), greatest(coalesce(input_tokens, 0) - coalesce(cache_read_tokens, 0), 0))
             AS written_tokens,
