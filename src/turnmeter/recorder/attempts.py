@@ -16,13 +16,14 @@ from turnmeter.recorder.catalogs import NO_TOOLS, catalog_of
 from turnmeter.recorder.causes import Why, explain
 from turnmeter.recorder.conversations import Conversations, is_open_ended
 from turnmeter.recorder.heads import read_prompt
-from turnmeter.recorder.process import lock, new_id
+from turnmeter.recorder.process import lock, new_id, warn_once
 from turnmeter.recorder.prompts import Prompt, opening_fingerprint
 from turnmeter.recorder.scopes import Scope, current_scope, last_turn
 from turnmeter.recorder.steps import Step
 from turnmeter.recorder.tool_results import read_tool_results
 from turnmeter.recorder.turns import Account, Turn
 from turnmeter.recorder.writer import internal_error, writer
+from turnmeter.wire.framing import UNREADABLE, Damaged, TooLarge
 from turnmeter.wire.reply import Reply, identifier
 from turnmeter.wire.request import MEDIA, SYSTEM, TOOL_RESULT, USER, Request
 from turnmeter.wire.response import Response
@@ -67,7 +68,10 @@ class Attempt:
         self, request: Request, prompt: Prompt, scope: Scope | None, headers: Mapping[str, str], worker: Hashable
     ) -> None:
         call, agent, now = self.call, scope.agent if scope else None, time.monotonic()
-        catalog = catalog_of(request, agent) if request.tools else NO_TOOLS
+        try:
+            catalog, tools_known = catalog_of(request, agent) if request.tools else NO_TOOLS, not request.unread
+        except UNREADABLE:  # such as a description cut in the middle of an emoji
+            catalog, tools_known = NO_TOOLS, False
         step = self._step = Step(request, prompt, catalog, worker)
         with lock:
             why = explain(_conversations, step, prompt, scope, headers, now)
@@ -83,7 +87,7 @@ class Attempt:
         call.cause, call.provoked_by, call.layer = why.cause, why.provoked_by, why.layer
         call.conversation_id, call.max_output_tokens = step.conversation_id, _small(request.max_output_tokens)
         call.cache_break, call.rewritten_message, call.stable_prefix_chars = step.prefix
-        if not request.unread:
+        if tools_known:
             call.catalog_id, call.tool_count = catalog.written_id(), len(catalog.tools)
         chars = prompt.chars
         call.catalog_chars, call.system_chars, call.tool_result_chars = catalog.chars, chars[SYSTEM], chars[TOOL_RESULT]
@@ -152,8 +156,12 @@ class Attempt:
         return None
 
     def _give_up_reading(self, error: Exception) -> None:
+        if isinstance(error, Damaged):  # what came before the damage stands, as in a stream that was cut
+            return self.end()
         self._response, self._unreadable = None, True
-        internal_error(error)
+        if isinstance(error, TooLarge):
+            return warn_once("too_large", "a reply was too large to read; its call is kept without its usage")
+        return internal_error(error)
 
     def end(self) -> None:
         """The response's last byte has arrived."""

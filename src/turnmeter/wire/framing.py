@@ -15,7 +15,11 @@ Read = Callable[[bytes], None]
 
 
 class TooLarge(Exception):
-    pass
+    """The body is past a limit, and is read no further."""
+
+
+class Damaged(Exception):
+    """The body breaks the rules of its framing or its compression."""
 
 
 class Whole:
@@ -130,7 +134,7 @@ class AwsFrames(Whole):
         while len(held) >= self._OVERHEAD:
             size, header_size = struct.unpack_from(">II", held)
             if not self._OVERHEAD <= size <= MAX_DOCUMENT_BYTES:
-                raise TooLarge
+                raise Damaged
             if len(held) < size:
                 return
             headers, payload = bytes(held[12 : 12 + header_size]), bytes(held[12 + header_size : size - 4])

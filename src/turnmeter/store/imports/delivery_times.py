@@ -43,7 +43,7 @@ class Times:
                 raise ValueError(
                     f"is ambiguous: {date[0]} may give the day or the month first. Write it as YYYY-MM-DD."
                 )
-        with suppress(ValueError, OverflowError, Warning), warnings.catch_warnings(action="error"):
+        with suppress(ValueError, ArithmeticError, Warning), warnings.catch_warnings(action="error"):
             text = _NAMED_UTC.sub("", text)
             # What the text leaves out comes from the default, so two defaults show that something is missing.
             one, other = (parser.parse(text, default=datetime(n, n, n), dayfirst=day_first) for n in (1, 3))

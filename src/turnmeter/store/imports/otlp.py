@@ -36,7 +36,7 @@ def events(file: BufferedReader) -> Iterator[Event | None]:
             yield from _in_requests(_json_requests(source), decoding.from_json)
         else:
             yield from _in_requests(_protobuf_requests(source, framed=head[:1] != b"\n"), decoding.from_protobuf)
-    except (EOFError, zlib.error):  # a gzip file that was cut short
+    except (EOFError, zlib.error, gzip.BadGzipFile):  # a gzip file that was cut short, or damaged
         yield None
 
 
