@@ -13,15 +13,15 @@ import random
 import signal
 import socket
 import sys
+import tempfile
 import time
 import traceback
 from collections import Counter
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-sys.path[0] = str(Path(__file__).parents[1])
+sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import urllib3
 from support import spans
@@ -34,7 +34,7 @@ from turnmeter.server import traces
 from turnmeter.store import Store
 
 # The longest that each lives, in seconds of an idle machine: a few rounds of its work.
-LIFETIMES = {"write": 0.3, "compact": 0.5, "read": 0.8, "serve": 1.0}
+LIFETIMES = {"write": 0.8, "compact": 1.0, "read": 1.5, "serve": 1.5}
 
 
 class Soak:
@@ -47,8 +47,8 @@ class Soak:
         self.readings_path.touch()
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.port = free.getsockname()[1]
-        os.environ.update(TURNMETER_DIR=str(self.root), TURNMETER_SETTINGS="", TMPDIR=str(folder))
-        sys.modules["tempfile"].tempdir = None  # what killed readers leave behind goes with the folder
+        os.environ.update(TURNMETER_DIR=str(self.root), TURNMETER_SETTINGS="")
+        tempfile.tempdir = str(folder)  # what killed readers leave behind goes with the folder
         writer.SEGMENT_BYTES, writer._CHECK_SECONDS, traces._SEGMENT_BYTES = 8192, 0.02, 8192  # to rotate often
 
     def note_finished(self, *names):
@@ -58,10 +58,10 @@ class Soak:
     def finished(self):
         return set(self.finished_path.read_text().split("\n")[:-1])
 
-    def write(self):
+    def write(self, calls=None):
         turnmeter.install()
         with Provider() as provider:
-            while True:
+            for _ in calls or count():
                 name = f"hooks-{os.urandom(8).hex()}"
                 usage = {"prompt_tokens": 100, "completion_tokens": 20}
                 provider.play(
@@ -71,6 +71,7 @@ class Soak:
                     urllib3.request("POST", provider.url + "/chat/completions", json={"model": "m", "messages": []})
                     self.note_finished(name)
                 time.sleep(0.005)
+        turnmeter.uninstall()
 
     def compact(self):
         while True:
@@ -125,6 +126,7 @@ class Soak:
 
     def run(self, kills, rng):
         """The steady reader is never killed, so that readings end however busy the machine is."""
+        self.write(range(1))  # loads what each writer would
         steady = [self.start("send"), self.start("read")]
         living, killed = {}, Counter()
         try:
@@ -148,7 +150,12 @@ class Soak:
         return Counter(name.partition("-")[0] for name in self.finished())
 
     def exercised(self):
-        return len(self.sources()) == 2 and self.readings_path.stat().st_size > 1 and (self.root / "parquet").exists()
+        sources = self.sources()
+        return (
+            min(sources["hooks"], sources["otlp"]) > 20
+            and self.readings_path.stat().st_size > 1
+            and (self.root / "parquet").exists()
+        )
 
 
 def kill(process):
@@ -162,5 +169,5 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=400)
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    with TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory() as scratch:
         print(json.dumps(Soak(Path(scratch)).run(arguments.kills, random.Random(arguments.seed))))
