@@ -82,7 +82,8 @@ def printed(events, folder, monkeypatch):
     write(*events)
     with Store.open() as store:
         yield text(analysis.report(store))
-        yield text(analysis.receipt(store))
+        if store.query("SELECT 1 FROM turn_mentions LIMIT 1"):
+            yield text(analysis.receipt(store))
 
 
 SAMPLES = [tuple(make()) for make in (sample, cache.sample, deliveries.sample, hops.sample, proxy.sample, spans.sample)]

@@ -161,4 +161,4 @@ def test_without_the_extra_local_reading_works_and_clickhouse_says_what_to_insta
 
     assert run("report").returncode == 0
     for done in (run("report", "--clickhouse", server.url), run("ship", server.url)):
-        assert (done.returncode, "turnmeter[clickhouse]" in done.stderr) == (2, True)
+        assert (done.returncode, "pip install clickhouse-connect" in done.stderr) == (2, True)

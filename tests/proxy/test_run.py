@@ -101,7 +101,7 @@ def test_a_program_that_makes_no_call_is_told_why_and_keeps_its_status(provider)
 def test_without_its_extra_the_proxy_says_what_to_install(provider):
     program = "import sys; sys.modules['aiohttp'] = None; from turnmeter.cli import main; main()"
     done = subprocess.run([sys.executable, "-c", program, "proxy", "--upstream", provider.url], capture_output=True)
-    assert (done.returncode, b"turnmeter[proxy]" in done.stderr) == (2, True)
+    assert (done.returncode, b"pip install aiohttp" in done.stderr) == (2, True)
 
 
 def planned(environment):

@@ -30,7 +30,7 @@ def tables(store: Store) -> Iterator[Table]:
             count(*) AS calls,
             {spread("duration_ms", "ms")},
             round(avg(nullif(reply_chars, 0)), 1) AS mean_reply_chars,
-            round(sum(nullif(reply_chars, 0)) * 1000 / nullif(sum(CASE WHEN reply_chars > 0 THEN duration_ms END), 0), 1)
+            round(sum(reply_chars) * 1000 / nullif(sum(CASE WHEN reply_chars > 0 THEN duration_ms END), 0), 1)
                 AS chars_per_s,
             count(first_token_ms) AS streams,
             {spread("first_token_ms", "first_token_ms")},

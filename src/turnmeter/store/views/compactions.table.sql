@@ -1,16 +1,27 @@
 -- Each stretch that took over from a larger one. Where no conversation links the two, order and sizes must do.
 WITH ordered AS (
     SELECT
-        stretch_id,
-        lag(stretch_id) OVER (PARTITION BY conversation_id ORDER BY first_s, stretch_id) AS linked_id,
-        lag(stretch_id) OVER (PARTITION BY run_id, agent, model, catalog_chars ORDER BY first_s, stretch_id)
-            AS alike_id,
+        stretch_id, first_context,
+        lag(stretch_id) OVER alike AS alike_id,
         -- A summariser with a prompt of its own may stand between the two.
-        lag(stretch_id, 2) OVER (PARTITION BY run_id, agent, model, catalog_chars ORDER BY first_s, stretch_id)
-            AS earlier_alike_id,
-        lag(calls) OVER (PARTITION BY run_id, agent, model, catalog_chars ORDER BY first_s, stretch_id) AS alike_calls,
+        lag(stretch_id, 2) OVER alike AS earlier_alike_id,
+        lag(calls) OVER alike AS alike_calls,
+        CASE WHEN lag(calls) OVER alike = 1 THEN lag(last_context, 2) OVER alike ELSE lag(last_context) OVER alike END
+            AS alike_context,
         lag(stretch_id) OVER (PARTITION BY run_id, agent ORDER BY first_s, stretch_id) AS previous_id
     FROM compaction_stretches
+    WINDOW alike AS (PARTITION BY run_id, agent, model, catalog_chars ORDER BY first_s, stretch_id)
+),
+linked AS (
+    SELECT stretch_id, lag(stretch_id) OVER (PARTITION BY conversation_id ORDER BY first_s, stretch_id) AS linked_id
+    FROM compaction_stretches
+    WHERE conversation_id IN (SELECT conversation_id FROM compaction_cuts)
+),
+-- Most stretches follow nothing larger, and are spared the joins below.
+candidates AS (
+    SELECT ordered.*, linked_id
+    FROM ordered LEFT JOIN linked ON linked.stretch_id = ordered.stretch_id
+    WHERE linked.stretch_id IS NOT NULL OR alike_context - first_context >= 4096
 ),
 paired AS (
     SELECT
@@ -44,7 +55,7 @@ paired AS (
         END AS summariser,
         aside.last_usd AS aside_usd, aside.last_output AS aside_tokens,
         earlier.last_usd AS appended_usd, earlier.last_output AS appended_tokens
-    FROM ordered
+    FROM candidates AS ordered
     JOIN compaction_stretches AS later ON later.stretch_id = ordered.stretch_id
     LEFT JOIN compaction_cuts AS cut ON cut.event_id = ordered.stretch_id
     LEFT JOIN compaction_stretches AS earlier ON earlier.stretch_id = CASE
