@@ -122,7 +122,8 @@ def places_in(node):
 
 def check(event, private=True):
     """Names in a log are the user's own, and are stored as given."""
-    assert decode_line(line := encode_line(event)), line
+    line = encode_line(event)
+    assert decode_line(line), line
     texts = [at[key] for at, key in places_in(json.loads(line)) if key != "model" and isinstance(at[key], str)]
     assert not private or not re.search(rf"{MARKER}\w* ", str(texts)), line  # a model may be called anything
 

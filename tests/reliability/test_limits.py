@@ -18,8 +18,9 @@ CAP = 'ulimit -d {kib} -t 60; exec "$@"'
 PROGRAM = """
 import sys, httpx2, turnmeter
 turnmeter.install()
+url = sys.argv[1] + "/chat/completions"
 for _ in range(2):
-    with httpx2.stream("POST", sys.argv[1] + "/chat/completions", json={"model": "m", "messages": []}, timeout=60) as reply:
+    with httpx2.stream("POST", url, json={"model": "m", "messages": []}, timeout=60) as reply:
         print(sum(map(len, reply.iter_raw())))
 """
 

@@ -1,17 +1,19 @@
-"""The planted marker, for the ways in and out that have no such test beside their own. docs/development.md lists all."""
+"""The planted marker, for the ways in and out that have no such test elsewhere. docs/development.md lists all."""
 
+import asyncio
 import json
 import subprocess
 import sys
 import threading
 from pathlib import Path
 
+import openai
 import pytest
-from support import planted, turnmeter
-from support.clients import SENDERS, chat_body
+from support import planted, scenarios, turnmeter
+from support.clients import SENDERS, chat_body, openai_client
 from support.events import call, write
 from support.planted import MARKER, assert_no_marker, stored_bytes, text
-from support.provider import Provider, Raw, sse
+from support.provider import Call, Provider, Raw, Say, sse
 from websockets.sync.client import connect
 from websockets.sync.server import serve
 
@@ -108,6 +110,31 @@ def test_websockets(recorded, data_dir, caplog, path):
                 assert all(MARKER in socket.recv() for _ in range(expected))
     assert len(recorded()) == 2
     assert_no_marker(stored_bytes(data_dir) + caplog.text)
+
+
+def test_frameworks_with_a_failing_tool_and_a_rejected_answer(provider, recorded, data_dir, caplog):
+    import agents
+    import instructor
+    import pydantic_ai
+    from support.stacks import openai_agent
+
+    def lookup(query: str) -> str:
+        """PLANTED_description was said."""
+        raise pydantic_ai.ModelRetry(text("exception"))
+
+    asked, wrong = Call("lookup", {"query": text("arguments")}), {"name": text("name"), f"{MARKER}_key": text("value")}
+    provider.play(asked, Say(text("reply")))
+    model = scenarios.pydantic_ai_model(provider.url)
+    asyncio.run(pydantic_ai.Agent(model, instructions=text("system"), tools=[lookup]).run(text("prompt")))
+    provider.play(asked, Say(text("reply")))
+    agent = openai_agent(openai_client(provider, openai.AsyncOpenAI), tools=[agents.function_tool(lookup)])
+    asyncio.run(agents.Runner.run(agent, text("prompt")))
+    provider.play(Call("Person", wrong), Call("Person", scenarios.VALID))
+    client = instructor.from_openai(openai_client(provider))
+    client.create(model="m", messages=[dict(MESSAGE)], response_model=scenarios.person_model())
+    assert (len(recorded()), len(recorded("tool_run"))) == (6, 2)
+    ours = [each.getMessage() for each in caplog.records if each.name.startswith("turnmeter")]
+    assert_no_marker(stored_bytes(data_dir) + str(ours))
 
 
 def test_alerts_the_webhook_and_the_remaining_commands(data_dir, monkeypatch):

@@ -135,7 +135,8 @@ def test_run_report_and_serve():
     with subprocess.Popen(serve, stderr=subprocess.PIPE, text=True) as server:
         try:
             line = server.stderr.readline()
-            assert (url := re.search(r"http://\S+:\d+", line)), line + server.stderr.read()
+            url = re.search(r"http://\S+:\d+", line)
+            assert url, line + server.stderr.read()
             batch = json.dumps(spans.request(spans.chat())).encode()
             for body, kind in ((batch, "json"), (b"", "x-protobuf")):
                 urlopen(Request(url[0] + "/v1/traces", body, {"content-type": f"application/{kind}"})).close()

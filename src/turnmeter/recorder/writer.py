@@ -118,8 +118,10 @@ class Writer:
                     del self._lost[reason]
 
     def _report(self, gap: Gap) -> bool:
-        if self._sink != "file" or not self._blocked:
+        if self._sink != "file":
             return self._append(gap)
+        if not self._blocked and self._append(gap):  # a quota shows only when a write fails
+            return True
         try:
             segments.note_loss(self._root, gap)
         except OSError:
