@@ -130,9 +130,9 @@ def _read_chunked(original: Function) -> Function:
 
 def _before_close(response: Any) -> None:
     """Also reached when the response is collected."""
-    if tap := getattr(response, _TAP, None):
-        if not tap.reading:  # or urllib3 is closing a broken stream, and is about to raise
-            tap.attempt.cancel()
+    tap = getattr(response, _TAP, None)
+    if tap and not tap.reading:  # or urllib3 is closing a broken stream, and is about to raise
+        tap.attempt.cancel()
 
 
 def hook(urllib3: ModuleType) -> None:
