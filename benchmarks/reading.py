@@ -168,6 +168,7 @@ def measure(folder: Path, calls: int) -> None:
         ("report --run latest", large, "report", "--run", "latest"),
         ("show", large, "show"),
         ("show PREFIX", large, "show", turn_id[:10]),
+        ("--help", small, "--help"),
         ("report, 20 calls", small, "report"),
         ("show, 20 calls", small, "show"),
         ("report, 2,000 small runs", many, "report"),

@@ -12,7 +12,19 @@ if TYPE_CHECKING:
     from turnmeter.hooks import install, uninstall
     from turnmeter.recorder.alerts import on_alert
 
-__all__ = ["BudgetExceeded", "Mailbox", "RetriesExhausted", "asgi", "install", "on_alert", "retry", "should_compact", "tool", "turn", "uninstall"]
+__all__ = [
+    "BudgetExceeded",
+    "Mailbox",
+    "RetriesExhausted",
+    "asgi",
+    "install",
+    "on_alert",
+    "retry",
+    "should_compact",
+    "tool",
+    "turn",
+    "uninstall",
+]
 
 _HOMES = {
     "BudgetExceeded": "budgets",

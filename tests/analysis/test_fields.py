@@ -2,6 +2,8 @@
 
 import functools
 import json
+from contextlib import closing
+from itertools import zip_longest
 
 import pytest
 from msgspec import NODEFAULT, Struct
@@ -93,15 +95,20 @@ SAMPLES = [tuple(make()) for make in (sample, cache.sample, deliveries.sample, h
 def matters(tmp_path_factory):
     """Whether changing the events in some way changes what is printed of any sample."""
 
-    def output(events):
+    def outputs(events):
         with pytest.MonkeyPatch.context() as monkeypatch:
-            return list(printed(events, tmp_path_factory.mktemp("fields"), monkeypatch))
+            yield from printed(events, tmp_path_factory.mktemp("fields"), monkeypatch)
 
-    usual = functools.cache(lambda number: output(SAMPLES[number]))
+    usual = functools.cache(lambda number: list(outputs(SAMPLES[number])))
+
+    def differs(number, events):
+        expected = usual(number)
+        with closing(outputs(events)) as found:
+            return any(new != old for new, old in zip_longest(found, expected))
 
     def check(change):
         pairs = enumerate(zip(SAMPLES, map(change, SAMPLES), strict=True))
-        return any(new != old and output(new) != usual(number) for number, (old, new) in pairs)
+        return any(new != old and differs(number, new) for number, (old, new) in pairs)
 
     return check
 

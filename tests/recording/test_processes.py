@@ -131,10 +131,19 @@ def test_a_missing_command_exits_as_a_shell_would():
     assert "cannot run no-such-program" in turnmeter("run", "--", "no-such-program", status=127).stderr
 
 
-def test_a_mistake_in_the_settings_is_told_before_the_program_starts():
-    Path("turnmeter.toml").write_text("[[budgets]]\nmax_call = 3\n")
+@pytest.mark.parametrize("section", ["[[budgets]]", "[[prices]]", "[alerts]", "[otlp]"])
+def test_a_mistake_in_the_settings_is_told_before_the_program_starts(section):
+    Path("turnmeter.toml").write_text(f"{section}\nmax_call = 3\n")
     done = turnmeter("run", "--", "echo", "started", status=2)
     assert (done.stdout, "max_call" in done.stderr) == ("", True)
+
+
+def test_a_dollar_budget_does_not_pass_on_prices_that_cannot_be_read(program, provider):
+    Path("turnmeter.toml").write_text("[[prices]]\nmodle = 'm'\n")
+    source = "import turnmeter\nwith turnmeter.turn(max_usd=9): call(); call()"
+    done = subprocess.run(program(source), capture_output=True, text=True)
+    assert len(provider.requests) == 1
+    assert "[no_prices]" in done.stderr
 
 
 def test_an_environment_without_turnmeter_is_recorded_and_keeps_its_sitecustomize(program, tmp_path):

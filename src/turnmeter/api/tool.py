@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial, wraps
 from typing import Any, TypeVar, cast, overload
 
+from turnmeter import hooks
 from turnmeter.hooks.patches import enclose
 from turnmeter.recorder.tool_runs import ToolTimer
 
@@ -20,6 +21,7 @@ def tool(function: F | None = None, /, *, name: str | None = None) -> F | Callab
         return cast(Callable[[F], F], partial(tool, name=name))
 
     def timer(*args: Any, **kwargs: Any) -> ToolTimer:
+        hooks.ensure_recording()
         return ToolTimer(name or function.__name__, [*args, kwargs] if args else kwargs)
 
     return cast(F, wraps(function)(enclose(function, timer, ToolTimer.returned)))

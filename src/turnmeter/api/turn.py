@@ -65,7 +65,10 @@ class turn:
             hooks.install()  # a budget must hold even where the user forgot to record
         outer = current_scope()
         opened = Turn(
-            "joined" if self._join else "marked", self._name or default_name, outer.turn if outer else None, self._budget
+            "joined" if self._join else "marked",
+            self._name or default_name,
+            outer.turn if outer else None,
+            self._budget,
         )
         opened.id = self._join or opened.id
         opened.agent = self._agent or (outer.agent if outer else None)

@@ -5,7 +5,7 @@ from tempfile import NamedTemporaryFile
 
 import click
 
-from turnmeter import launch, segments
+from turnmeter import launch, segments, settings
 from turnmeter.budgets import Budget, configured_budgets
 from turnmeter.cli.limits import alert_only_option, budget_options
 from turnmeter.errors import TurnmeterError
@@ -19,7 +19,7 @@ from turnmeter.errors import TurnmeterError
 @click.argument("program", nargs=-1, required=True, metavar="-- COMMAND...")
 def command(program: tuple[str, ...], proxy: bool, budget: Budget | None, quiet: bool) -> None:
     """Record every model call of COMMAND and of the Python processes that it starts. Limits apply to each turn."""
-    configured_budgets()  # a mistake in them is told before the program starts
+    _check_settings()
     run_id = segments.new_run_id()
     proxying = _proxy(budget, run_id) if proxy else nullcontext({})
     with proxying as base_urls, NamedTemporaryFile(prefix="turnmeter-") as state:
@@ -33,6 +33,18 @@ def command(program: tuple[str, ...], proxy: bool, budget: Budget | None, quiet:
     if environment.get("TURNMETER_SINK", "file") == "file":
         _finish(run_id, reason, quiet)
     launch.exit_as(status)
+
+
+def _check_settings() -> None:
+    """A mistake is told before the program starts, since inside it we could only warn and record nothing."""
+    configured_budgets()
+    if settings.settings_file():
+        from turnmeter.otlp.options import configured
+        from turnmeter.prices import PriceList
+        from turnmeter.recorder.alerts import configure_alerts
+
+        for read in (configure_alerts, configured, PriceList.from_settings):
+            read()
 
 
 def _proxy(budget: Budget | None, run_id: str) -> AbstractContextManager[dict[str, str]]:
@@ -52,8 +64,11 @@ def _finish(run_id: str, reason: str, quiet: bool) -> None:
 
         summary = analysis.summary(run_id)
         if summary is None:
+            try:
+                segments.note_empty_run(run_id)
+            except OSError as error:
+                reason = f"Cannot write to {segments.data_directory()}: {error.strerror}. Set TURNMETER_DIR."
             click.echo(click.wrap_text(f"turnmeter: no model call was recorded. {reason}", 80), err=True)
-            segments.note_empty_run(run_id)
         elif not quiet:
             click.echo(err=True)
             emit(summary, file=sys.stderr)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from types import ModuleType
 from typing import Any
 
-from turnmeter.hooks.patches import Function, before, patch
+from turnmeter.hooks.patches import Function, before, patch, tolerant
 from turnmeter.hooks.plain_requests import begin_plain
 from turnmeter.hooks.websockets import hook_connection
 from turnmeter.hooks.workers import this_task
@@ -78,9 +78,11 @@ def _at_release(response: Any) -> None:
 
 
 def hook(client: ModuleType) -> None:
+    begin, tap = tolerant(_begin, "aiohttp"), tolerant(_tap, "aiohttp")
+
     def make(original: Function) -> Function:
         async def _request(session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
-            if (attempt := _begin(session, method, str_or_url, options)) is None:
+            if (attempt := begin(session, method, str_or_url, options)) is None:
                 return await original(session, method, str_or_url, **options)
             try:
                 response = await original(session, method, str_or_url, **options)
@@ -90,7 +92,7 @@ def hook(client: ModuleType) -> None:
                 attempt.fail(error)
                 raise
             decompresses = options.get("auto_decompress")
-            _tap(response, attempt, session.auto_decompress if decompresses is None else decompresses)
+            tap(response, attempt, session.auto_decompress if decompresses is None else decompresses)
             return response
 
         return _request

@@ -72,10 +72,11 @@ def _begin(request: Any, worker: Hashable) -> Attempt | None:
 
 
 def _tap(response: Any, attempt: Attempt, tap: type[_Tap]) -> Any:
-    # httpx's own look-up of a missing header costs as much as reading a small reply.
-    headers = {
-        key.decode(): value.decode("latin-1") for _, key, value in response.headers._list if key.startswith(_READ)
-    }
+    try:  # httpx's own look-up of a missing header costs as much as reading a small reply
+        listed = response.headers._list
+        headers = {key.decode("latin-1"): value.decode("latin-1") for _, key, value in listed if key.startswith(_READ)}
+    except (AttributeError, TypeError, ValueError):
+        headers = response.headers
     attempt.respond(response.status_code, headers, headers.get("content-encoding"))
     response.stream = tap(response.stream, attempt)
     return response

@@ -8,6 +8,7 @@ from functools import wraps
 from types import ModuleType
 from typing import Any
 
+from turnmeter.budgets import BudgetExceeded
 from turnmeter.recorder.process import warn_once
 
 Function = Callable[..., Any]
@@ -56,7 +57,9 @@ def around(
     owner: Any, name: str, enter: Callable[..., AbstractContextManager[Any]], result: Function | None = None
 ) -> None:
     """Run a function inside the context that `enter` makes of its arguments; `result` gets that and its value."""
-    patch(owner, name, lambda original: enclose(original, tolerant(enter, original.__module__), result))
+    module = getattr(owner, name).__module__
+    entering, noting = tolerant(enter, module, nullcontext()), result and tolerant(result, module)
+    patch(owner, name, lambda original: enclose(original, entering, noting))
 
 
 def enclose(function: Function, enter: Callable[..., AbstractContextManager[Any]], result: Function | None) -> Function:
@@ -77,19 +80,19 @@ def enclose(function: Function, enter: Callable[..., AbstractContextManager[Any]
     return awaited if inspect.iscoroutinefunction(function) else plain
 
 
-def tolerant(
-    enter: Callable[..., AbstractContextManager[Any]], module: str
-) -> Callable[..., AbstractContextManager[Any]]:
-    """A library's private arguments may change. Then its function runs as it would without us."""
+def tolerant(ours: Function, module: str, otherwise: object = None) -> Function:
+    """A library's private parts may change. Then it runs as it would without us."""
 
-    def enter_or_warn(*args: Any, **kwargs: Any) -> AbstractContextManager[Any]:
+    def or_warn(*args: Any, **kwargs: Any) -> Any:
         try:
-            return enter(*args, **kwargs)
-        except (AttributeError, LookupError, TypeError):
+            return ours(*args, **kwargs)
+        except BudgetExceeded:
+            raise
+        except Exception:
             warn_changed(module)
-            return nullcontext()
+            return otherwise
 
-    return enter_or_warn
+    return or_warn
 
 
 def warn_changed(module: str) -> None:

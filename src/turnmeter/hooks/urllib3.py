@@ -108,7 +108,8 @@ def _read(original: Function, whole_without_size: bool) -> Function:
 
 
 def _holds_more(response: Any) -> bool:
-    return bool(getattr(response, "_decoded_buffer", None) or getattr(response._decoder, "has_unconsumed_tail", None))
+    decoder = getattr(response, "_decoder", None)
+    return bool(getattr(response, "_decoded_buffer", None) or getattr(decoder, "has_unconsumed_tail", None))
 
 
 def _read_chunked(original: Function) -> Function:

@@ -4,8 +4,10 @@ import time
 from collections import deque
 
 from turnmeter.budgets import Budget, Receipt
+from turnmeter.errors import TurnmeterError
 from turnmeter.events.calls import Call, Usage
 from turnmeter.events.turns import Limit
+from turnmeter.recorder.process import warn_once
 
 _CHARS_PER_TOKEN = 4
 _RECEIPT_CALLS = 20
@@ -73,7 +75,11 @@ def _cost_usd(call: Call, usage: tuple[Usage, ...]) -> float | None:
 
     total = 0.0
     for each in usage:
-        cost_usd = prices.cost_usd(call.host, each.model or call.model, call.service_tier, call.started_at, each)
+        try:
+            cost_usd = prices.cost_usd(call.host, call.model, call.service_tier, call.started_at, each)
+        except (TurnmeterError, ImportError) as error:
+            warn_once("no_prices", f"every model counts as unpriced: {error}")
+            return None
         if cost_usd is None:
             return None
         total += cost_usd
