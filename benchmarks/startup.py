@@ -7,6 +7,7 @@ what `turnmeter run` sets up. Memory is the resident size as streamed calls go b
 """
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
@@ -58,6 +59,7 @@ def main():
     parser.add_argument("--rounds", type=int, default=21)
     parser.add_argument("--calls", type=int, default=200_000)
     options = parser.parse_args()
+    compileall.compile_dir(os.path.dirname(launch.__file__), quiet=1)  # as installing does
     server = ThreadingHTTPServer(("127.0.0.1", 0), Provider)
     server.handle_error = lambda *arguments: None  # abandoned streams hang up
     threading.Thread(target=server.serve_forever, daemon=True).start()

@@ -24,6 +24,8 @@ from workloads import WORKLOADS, answer
 
 CONTENDERS = ("bare", "bare again", "turnmeter", "turnmeter+budget", "otel")
 ROUNDS_PER_PROCESS = 10
+# Whether glibc hands a large buffer back to the kernel is chance, and costs more than what is measured.
+STEADY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25), "PYTHONHASHSEED": "0"}
 received = Counter()
 
 
@@ -63,6 +65,7 @@ def block(process, workload):
 
 def measure(workloads, rounds, url, data):
     environment = {**os.environ, "TURNMETER_DIR": data, "TURNMETER_SETTINGS": "", "ANTHROPIC_OPEN_TELEMETRY": "false"}
+    environment |= STEADY
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": environment}
     times, rng, calls = defaultdict(list), random.Random(0), 0
     for done in range(0, rounds, ROUNDS_PER_PROCESS):

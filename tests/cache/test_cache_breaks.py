@@ -219,6 +219,15 @@ def test_a_prefix_past_its_lifetime_has_probably_expired(sdk, provider, recorded
     assert recorded.column("cache_break") == [None, None, "probably_expired"]
 
 
+def test_expiry_is_told_while_other_conversations_keep_the_opening_warm(provider, recorded, idle):
+    thread = Thread(provider, "anthropic")
+    thread.usage = USAGE["anthropic"]
+    thread.say(), idle(310)
+    thread.usage = USAGE["anthropic"] | {"cache_read_input_tokens": 200}
+    thread.say()
+    assert recorded.column("cache_break") == [None, "probably_expired"]
+
+
 def test_a_long_lifetime_a_hit_and_no_cache_at_all_are_not_expiry(provider, recorded, idle):
     long = USAGE["anthropic"] | {"cache_creation": {"ephemeral_1h_input_tokens": 5000}}
     hit = {"input_tokens": 9, "output_tokens": 9, "cache_read_input_tokens": 5000}

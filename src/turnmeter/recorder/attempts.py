@@ -35,7 +35,7 @@ PROXY_HEADER = "turnmeter-proxy"
 _is_response_id = re.compile(r"[\w.:/=+-]{1,128}", re.ASCII).fullmatch
 
 _conversations = Conversations()
-_in_flight: set["Attempt"] = set()
+_in_flight: dict["Attempt", bool] = {}
 # Each sees a call's prompt just before it is sent, and may fill in fields of its event.
 prompt_observers: list[Callable[[Prompt, Call], None]] = []
 
@@ -62,7 +62,7 @@ class Attempt:
             self._begin_call(request, prompt, scope, headers, worker)
         request.parts = []  # the text is not needed again
         call.started_at, self._started = time.time_ns() // 1000 / 1e6, time.monotonic()
-        _in_flight.add(self)
+        _in_flight[self] = True
 
     def _begin_call(
         self, request: Request, prompt: Prompt, scope: Scope | None, headers: Mapping[str, str], worker: Hashable
@@ -88,14 +88,17 @@ class Attempt:
         call.conversation_id, call.max_output_tokens = step.conversation_id, _small(request.max_output_tokens)
         call.cache_break, call.rewritten_message, call.stable_prefix_chars = step.prefix
         if tools_known:
-            call.catalog_id, call.tool_count = catalog.written_id(), len(catalog.tools)
+            call.catalog_id, call.tool_count = (
+                (catalog.written_id(), len(catalog.tools)) if catalog.tools else (None, 0)
+            )
         chars = prompt.chars
         call.catalog_chars, call.system_chars, call.tool_result_chars = catalog.chars, chars[SYSTEM], chars[TOOL_RESULT]
         for part in prompt.new:
             if part.kind == USER:
                 call.new_input_chars += len(part.text)
-        step.prompt_chars = catalog.chars + sum(chars) - chars[MEDIA]
-        call.history_chars = sum(chars) - chars[MEDIA] - chars[SYSTEM] - chars[TOOL_RESULT] - call.new_input_chars
+        text_chars = sum(chars) - chars[MEDIA]
+        step.prompt_chars = catalog.chars + text_chars
+        call.history_chars = text_chars - chars[SYSTEM] - chars[TOOL_RESULT] - call.new_input_chars
         call.media_count, call.server_history = prompt.media_count, request.follows is not None
         for observe in prompt_observers:
             observe(prompt, call)
@@ -131,7 +134,7 @@ class Attempt:
     def respond(self, status: int, headers: Mapping[str, str], encoding: str | None) -> None:
         """`encoding` is that of the chunks to be fed: None if the HTTP library undoes it first."""
         self.call.status = status
-        self.call.first_byte_ms = self._elapsed_ms()
+        self.call.first_byte_ms = self._elapsed_ms() if self.request.stream else None
         try:
             if proxied := headers.get(PROXY_HEADER):
                 self.call.proxy_event_id, self.call.host = map(identifier, proxied.partition(" ")[::2])
@@ -182,9 +185,7 @@ class Attempt:
         return (time.monotonic() - self._started) // 0.0001 / 10  # `round` is several times slower
 
     def _finish(self, unless_complete: Outcome, raised: str | None) -> None:
-        try:
-            _in_flight.remove(self)
-        except KeyError:
+        if not _in_flight.pop(self, False):  # atomic, as another thread or the collector may finish it too
             return
         call, response, self._response = self.call, self._response, None
         call.duration_ms = self._elapsed_ms()
@@ -217,8 +218,6 @@ class Attempt:
                 call.error_type = raised or ("stream_cut" if call.stream else "invalid_response")
             if usage:
                 usage.output_tokens = usage.reasoning_tokens = None  # only a count so far
-        if not call.stream:
-            call.first_byte_ms = None
         if isinstance(reply.response_id, str) and _is_response_id(reply.response_id):
             call.response_id = reply.response_id
         call.model = _model_name(reply.model) or call.model
@@ -241,10 +240,7 @@ class Attempt:
                 step.turn.awaits_tools = bool(reply.tool_calls)
                 step.ids = tuple(filter(None, (call.response_id, reply.first_call_id, self.request.conversation)))
             if call.usage:
-                idle_too_long = step.cache_seconds and (call.wait_ms or 0) > step.cache_seconds * 1000
-                # Other conversations may have kept the catalog and the system prompt warm.
-                read_chars = (call.usage.cache_read_tokens or 0) / (call.usage.input_tokens or 1) * step.prompt_chars
-                if idle_too_long and not call.cache_break and read_chars <= call.stable_prefix_chars / 2:
+                if step.cache_seconds and prefixes.has_expired(step, call, call.usage):
                     call.cache_break = "probably_expired"
                 step.cache_seconds = prefixes.cache_seconds(call.usage, step.cache_seconds)
         with lock:

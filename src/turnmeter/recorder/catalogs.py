@@ -31,7 +31,7 @@ class Catalog:
         self._written_in = -1
 
     def written_id(self) -> str | None:
-        if self.tools and self._written_in != writer.segment_number:
+        if self._written_in != writer.segment_number:
             self._id, self._written_in = new_id(), writer.segment_number
             writer.write(CatalogEvent(started_at=time.time(), catalog_id=self._id, tools=self.tools))
         return self._id

@@ -1,7 +1,8 @@
 """What a turn has spent against one budget."""
 
 import time
-from collections import deque
+from collections.abc import Callable
+from functools import cache
 
 from turnmeter.budgets import Budget, Receipt
 from turnmeter.errors import TurnmeterError
@@ -22,7 +23,7 @@ class Ledger:
         self.started = started
         self.calls = self.tokens = 0
         self.cost_usd: float | None = 0.0
-        self.latest_calls: deque[Call] | None = None
+        self.latest_calls: tuple[Call, ...] = ()
         self.breached: tuple[tuple[Limit, bool], ...] = ()
 
     def spent(self, limit: Limit) -> float | None:
@@ -34,13 +35,12 @@ class Ledger:
         return self.tokens if limit == "tokens" else self.cost_usd
 
     def add(self, call: Call) -> None:
-        if self.latest_calls is None:
-            self.latest_calls = deque(maxlen=_RECEIPT_CALLS)
-        self.latest_calls.append(call)
+        self.latest_calls = (*self.latest_calls[1 - _RECEIPT_CALLS :], call)
         if call.usage is None and call.outcome == "error" and not call.reply_chars:
             return
         usage = _known_or_estimated(call)
-        self.tokens += sum((each.input_tokens or 0) + (each.output_tokens or 0) for each in usage)
+        for each in usage:
+            self.tokens += (each.input_tokens or 0) + (each.output_tokens or 0)
         if self.budget.max_usd is not None and self.cost_usd is not None:
             cost_usd = _cost_usd(call, usage)
             self.cost_usd = None if cost_usd is None else self.cost_usd + cost_usd
@@ -53,7 +53,7 @@ class Ledger:
             tokens=self.tokens,
             cost_usd=None if self.budget.max_usd is None else self.cost_usd,
             seconds=time.monotonic() - self.started,
-            latest_calls=tuple(self.latest_calls or ()),
+            latest_calls=self.latest_calls,
         )
 
 
@@ -68,15 +68,20 @@ def _known_or_estimated(call: Call) -> tuple[Usage, ...]:
     return (Usage(input_tokens=input_tokens, output_tokens=-(-call.reply_chars // _CHARS_PER_TOKEN)),)
 
 
+@cache
+def _pricing() -> Callable[[str | None, str | None, str | None, float, Usage], float | None]:
+    from turnmeter import prices
+
+    return prices.cost_usd
+
+
 def _cost_usd(call: Call, usage: tuple[Usage, ...]) -> float | None:
     if call.reported_cost_usd is not None:
         return call.reported_cost_usd
-    from turnmeter import prices
-
     total = 0.0
     for each in usage:
         try:
-            cost_usd = prices.cost_usd(call.host, call.model, call.service_tier, call.started_at, each)
+            cost_usd = _pricing()(call.host, call.model, call.service_tier, call.started_at, each)
         except (TurnmeterError, ImportError) as error:
             warn_once("no_prices", f"every model counts as unpriced: {error}")
             return None

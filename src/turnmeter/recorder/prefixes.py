@@ -2,7 +2,7 @@
 
 from xxhash import xxh3_64_intdigest
 
-from turnmeter.events.calls import CacheBreak, Usage
+from turnmeter.events.calls import CacheBreak, Call, Usage
 from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt
 from turnmeter.recorder.steps import Step
 from turnmeter.wire.request import MEDIA, SYSTEM
@@ -75,6 +75,13 @@ def _compare_history(step: Step, prompt: Prompt, earlier: Step, history: bytes) 
     index = min(next(differs) // DIGEST_BYTES, len(prompt.parts) - 1)
     kept = sum(len(part.text) for part in (*prompt.system_parts, *prompt.parts[:index]) if part.kind != MEDIA)
     return "history_rewritten", prompt.parts[index].message, step.catalog.chars + kept
+
+
+def has_expired(step: Step, call: Call, usage: Usage) -> bool:
+    """Some of it may still be read, since other conversations keep the catalog and the system prompt warm."""
+    read_chars = (usage.cache_read_tokens or 0) / (usage.input_tokens or 1) * step.prompt_chars
+    idle_too_long = (call.wait_ms or 0) > (step.cache_seconds or 0) * 1000
+    return idle_too_long and not call.cache_break and read_chars <= call.stable_prefix_chars / 2
 
 
 def cache_seconds(usage: Usage, earlier: float | None) -> float | None:

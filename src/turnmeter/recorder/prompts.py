@@ -1,8 +1,8 @@
 """A request's messages, as sizes and fingerprints."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
+from msgspec import Struct
 from xxhash import xxh3_64_digest
 
 from turnmeter.wire.reply import OPENING_CHARS
@@ -11,7 +11,7 @@ from turnmeter.wire.request import MEDIA, REPLY, SYSTEM, TOOL_CALL, TOOL_RESULT,
 DIGEST_BYTES = 8
 
 
-class Summary(NamedTuple):
+class Summary(Struct, frozen=True, gc=False):
     """What some messages come to, with none of their text."""
 
     system: bytes  # a digest for each part of the system prompt
@@ -48,7 +48,8 @@ class Prompt:
     ) -> None:
         parts = self._parts = request.parts
         self._reread = reread
-        self.system, self.history, self.chars = summarise(parts, before)
+        whole = summarise(parts, before)
+        self.system, self.history, self.chars = whole.system, whole.history, whole.chars
         start, new_at = len(parts) - (len(self.history) - len(before.history)) // DIGEST_BYTES, len(parts)
         while new_at > start and parts[new_at - 1].kind < REPLY:
             new_at -= 1
