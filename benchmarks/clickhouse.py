@@ -6,12 +6,11 @@ ClickHouse is chdb, in the command's own process, so there is no network and its
 Commands are timed whole. Each reading is the best of three.
 """
 
-import argparse
 import tempfile
 from pathlib import Path
 
 import duckdb
-from reading import command, generate
+from reading import command, data_options, generate
 
 
 def measure(root: Path, calls: int, url: str) -> None:
@@ -28,10 +27,7 @@ def measure(root: Path, calls: int, url: str) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=1_000_000)
-    parser.add_argument("--keep", type=Path, help="generate the data here, or reuse it")
-    options = parser.parse_args()
+    options = data_options(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
         for calls in (20, options.calls):
             measure(Path(options.keep or scratch, f"large-{calls}"), calls, f"chdb://{scratch}/clickhouse-{calls}")

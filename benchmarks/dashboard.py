@@ -5,7 +5,6 @@
 Pages are timed from request to last byte, once each; drawing in the browser is not included.
 """
 
-import argparse
 import os
 import re
 import subprocess
@@ -15,7 +14,7 @@ import time
 from pathlib import Path
 from urllib.request import Request, urlopen
 
-from reading import command, generate, group_by
+from reading import command, data_options, generate, group_by
 
 from turnmeter.analysis import TOPICS
 
@@ -62,10 +61,7 @@ def measure(root: Path, calls: int, page: Path) -> None:
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=1_000_000)
-    parser.add_argument("--keep", type=Path, help="generate the data here, or reuse it")
-    options = parser.parse_args()
+    options = data_options(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
         for name, size in (("small", 20), (f"large-{options.calls}", options.calls)):
             measure((options.keep or Path(scratch)) / name, size, Path(scratch, "report.html"))

@@ -181,10 +181,14 @@ def measure(folder: Path, calls: int) -> None:
     print(f"bytes a call: {in_calls / calls:.0f}, or {everything / calls:.0f} with its turns and tool runs")
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
+def data_options(description: str) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--calls", type=int, default=1_000_000)
     parser.add_argument("--keep", type=Path, help="generate the data here, or reuse it")
-    options = parser.parse_args()
+    return parser.parse_args()
+
+
+if __name__ == "__main__":
+    options = data_options(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
         measure(options.keep or Path(scratch), options.calls)

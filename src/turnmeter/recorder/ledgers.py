@@ -10,7 +10,7 @@ from turnmeter.events.calls import Call, Usage
 from turnmeter.events.turns import Limit
 from turnmeter.recorder.process import warn_once
 
-_CHARS_PER_TOKEN = 4
+CHARS_PER_TOKEN = 4
 _RECEIPT_CALLS = 20
 
 
@@ -64,8 +64,8 @@ def _known_or_estimated(call: Call) -> tuple[Usage, ...]:
         return call.usage_by_model or (usage,)
     prompt_chars = call.catalog_chars + call.system_chars + call.history_chars + call.tool_result_chars
     prompt_chars += call.new_input_chars + call.agent_message_chars
-    input_tokens = (usage and usage.input_tokens) or -(-prompt_chars // _CHARS_PER_TOKEN)
-    return (Usage(input_tokens=input_tokens, output_tokens=-(-call.reply_chars // _CHARS_PER_TOKEN)),)
+    input_tokens = (usage and usage.input_tokens) or -(-prompt_chars // CHARS_PER_TOKEN)
+    return (Usage(input_tokens=input_tokens, output_tokens=-(-call.reply_chars // CHARS_PER_TOKEN)),)
 
 
 @cache

@@ -82,8 +82,7 @@ def innermost(one: Scope | None, other: Scope | None) -> Scope | None:
 def framework_scope(name: str | None, agent: str | None, outer: Scope | None) -> tuple[Scope, bool]:
     """A framework's run opens a turn, or is an agent's part of the turn that is open. Says if it opened one."""
     if outer and (outer.turn.closed_at is None or outer.turn.stopped):
-        scope = Scope(outer.turn, agent or outer.agent, outer)
-        return scope, False
+        return Scope(outer.turn, agent or outer.agent, outer), False
     turn = Turn("framework", name, outer.turn if outer else None)
     turn.agent = agent or turn.agent
     return Scope(turn, turn.agent, outer), True

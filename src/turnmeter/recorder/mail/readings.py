@@ -10,6 +10,7 @@ from turnmeter.events.base import Event, TurnEvent
 from turnmeter.events.calls import Call
 from turnmeter.events.deliveries import Appearance
 from turnmeter.recorder.attempts import prompt_observers
+from turnmeter.recorder.ledgers import CHARS_PER_TOKEN
 from turnmeter.recorder.mail.inboxes import Entry, Inbox, Match
 from turnmeter.recorder.process import lock, new_event_id
 from turnmeter.recorder.prompts import Prompt
@@ -19,7 +20,6 @@ from turnmeter.recorder.writer import internal_error, writer
 from turnmeter.wire.request import MEDIA, SYSTEM, TOOL_RESULT, USER
 
 _MAX_IN_FLIGHT = 4096  # a redirected call is never written
-_CHARS_PER_TOKEN = 4
 
 
 class _Reading(NamedTuple):
@@ -125,7 +125,7 @@ def _appearances(call: Call, reading: _Reading) -> Iterator[Appearance]:
     end = reading.offsets[-1]
     per_char = (input_tokens or 0) / max(end, 1)
     if call.media_count or call.server_history:  # some of the input has no size here
-        per_char = min(per_char, 1 / _CHARS_PER_TOKEN)
+        per_char = min(per_char, 1 / CHARS_PER_TOKEN)
     cache_read = (call.usage.cache_read_tokens if call.usage else None) or 0
     cached_to = end - ((input_tokens or 0) - cache_read) / per_char if cache_read and per_char else 0
 
