@@ -3,13 +3,17 @@
     python benchmarks/catalog.py CATALOG.json [--peers FOLDER]
 
 CATALOG.json is an MCP listing. FOLDER holds the commands mcp-token-lint, mcp-context-budget and mcp-compat.
+Each further copy of the catalog is reworded, so that no cache can answer one copy from another.
 """
 
 import argparse
 import json
 import os
+import random
+import re
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from pathlib import Path
@@ -23,6 +27,34 @@ ENVIRONMENT |= {
     "PYTHONDONTWRITEBYTECODE": "",
     "PYTHONPYCACHEPREFIX": str(Path(tempfile.gettempdir(), "turnmeter-bytecode")),
 }
+WORD = re.compile("[A-Za-z][a-z]{3,}")
+
+
+def reworded(value, words, key=None):
+    """Other words in the descriptions, the parameters' names and the enums, and the same structure."""
+    if isinstance(value, dict):
+        rename = key == "properties"
+        return {
+            reworded(name, words, "name") if rename else name: reworded(item, words, None if rename else name)
+            for name, item in value.items()
+        }
+    if isinstance(value, list):
+        return [reworded(item, words, key) for item in value]
+    if isinstance(value, str) and key in ("name", "title", "description", "required", "enum"):
+        return WORD.sub(lambda word: words[word[0]], value)
+    return value
+
+
+def enlarged(tools, copies):
+    """The new words come from the standard library's source, which has some 20,000."""
+    sources = sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
+    lexicon = sorted({word for path in sources for word in WORD.findall(path.read_text(errors="ignore"))})
+    own = sorted(set(WORD.findall(json.dumps(tools, ensure_ascii=False))))
+    catalog = list(tools)
+    for copy in range(1, copies):
+        words = dict(zip(own, random.Random(copy).sample(lexicon, len(own)), strict=True))
+        catalog += [tool | {"name": f"{tool['name']}_{copy}"} for tool in reworded(tools, words)]
+    return catalog
 
 
 def run(command, folder):
@@ -72,12 +104,12 @@ def main():
         ("diff", "mcp-compat", ["old.json", "new.json"]),
     ]
     for copies in (1, 10, 100):
-        tools = [tool | {"name": f"{tool['name']}_{n}"} for n in range(copies) for tool in listed]
+        tools = enlarged(listed, copies)
         rivals = peers if arguments.peers else []
         commands = [*ours.values(), *([arguments.peers.absolute() / name, *rest] for _, name, rest in rivals)]
         with tempfile.TemporaryDirectory() as folder:
             project(tools, folder)
-            times = seconds(commands, folder, rounds=1 if copies == 100 else 5)
+            times = seconds(commands, folder, rounds=3 if copies == 100 else 5)
         own = dict(zip(ours, times, strict=False))
         print(f"{len(tools):,} tools: " + ", ".join(f"{job} {taken:.2f} s" for job, taken in own.items()))
         for (job, name, _), taken in zip(rivals, times[len(ours) :], strict=True):

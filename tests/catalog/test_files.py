@@ -107,6 +107,7 @@ UNREADABLE = {
     "escape in name": ("a.json", [tool("a\x1b[2J")], "on one line"),
     "twice": ("a.json", [tool(), tool(description="Other.")], "two different tools"),
     "key twice": ("a.json", '{"name": "a", "name": "b"}', "'name' is given twice"),
+    "key twice, colon escaped": ("a.json", '{"name": "a", "name": "b\\u003a"}', "'name' is given twice"),
     "yaml key twice": ("a.yaml", "name: a\nname: b", "'name' is given twice"),
     "one page": ("a.json", {"tools": [MCP], "nextCursor": "2"}, "one page"),
     "quoted flag": ("a.json", [{"name": "a", "expects_response": "false"}], "true or false"),

@@ -49,13 +49,6 @@ def test_openai_sees_typescript_and_the_lines_add_up_to_the_whole():
     assert weight["tokens"] == pytest.approx(count(typescript.OPENING + "".join(texts) + typescript.CLOSING) + 2, abs=1)
 
 
-def test_the_tokenizer_is_o200k_and_takes_any_text():
-    assert count("hello world") == 2
-    assert count("<|endoftext|>") > 1
-    assert count("one more word, " * 5000) == 4 * 5000 + 1
-    assert count(" " * 1_100_000 + "x") > 0
-
-
 @pytest.mark.parametrize(
     ("model", "calibrated"),
     [

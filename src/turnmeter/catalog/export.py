@@ -6,7 +6,6 @@ from typing import Any
 from turnmeter.catalog.documents import Json, indented
 from turnmeter.catalog.model import Tool
 from turnmeter.catalog.schema import walk
-from turnmeter.catalog.secrets import filled, placeholders
 
 
 def _fields(tool: Tool, schema_key: str, schema: Json | None = None) -> Json:
@@ -61,6 +60,8 @@ def _in_namespaces(written: list[Json]) -> list[Json]:
 
 def exported(tools: list[Tool], shape: str, with_secrets: bool) -> tuple[str, list[str]]:
     """The document to print, and what its reader should know."""
+    from turnmeter.catalog.secrets import filled, placeholders
+
     entries, caveats = export(tools, shape), _caveats(tools, shape)
     if not with_secrets and (names := placeholders(entries)):
         caveats.append(f"Placeholders that --with-secrets would fill in: {', '.join(names)}")

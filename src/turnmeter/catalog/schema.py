@@ -1,6 +1,6 @@
 """Finds its way around a JSON Schema: subschemas, references and descriptions."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import unquote
 
@@ -11,6 +11,7 @@ DEFINITIONS = ("$defs", "definitions")
 _NAMED = {"properties", "patternProperties", "dependentSchemas", *DEFINITIONS}
 _LISTED = {"anyOf", "oneOf", "allOf", "prefixItems", "items"}
 _SINGLE = {"items", "additionalProperties", "contains", "propertyNames", "not", "if", "then", "else"}
+_NESTING = _NAMED | _LISTED | _SINGLE
 _EXPECTED: dict[str, tuple[tuple[type, ...], str]] = {
     **dict.fromkeys(_NAMED, ((dict,), "an object")),
     **dict.fromkeys(("anyOf", "oneOf", "allOf", "prefixItems", "enum"), ((list,), "a list")),
@@ -20,23 +21,27 @@ _EXPECTED: dict[str, tuple[tuple[type, ...], str]] = {
 }
 
 
-def children(schema: Json) -> Iterator[tuple[str, Json]]:
+def children(schema: Json) -> list[tuple[str, Json]]:
     """The subschemas directly below, each with the step that leads to it."""
+    found: list[tuple[str, Json]] = []
+    if _NESTING.isdisjoint(schema):
+        return found
     for key, value in schema.items():
         if key in _NAMED and isinstance(value, dict):
-            yield from ((f"{key}.{name}", child) for name, child in value.items() if isinstance(child, dict))
+            found += [(f"{key}.{name}", child) for name, child in value.items() if isinstance(child, dict)]
         elif key in _LISTED and isinstance(value, list):
-            yield from ((f"{key}[{index}]", child) for index, child in enumerate(value) if isinstance(child, dict))
+            found += [(f"{key}[{index}]", child) for index, child in enumerate(value) if isinstance(child, dict)]
         elif key in _SINGLE and isinstance(value, dict):
-            yield key, value
+            found.append((key, value))
+    return found
 
 
-def walk(schema: Json) -> Iterator[Json]:
+def walk(schema: Json) -> list[Json]:
     """Every subschema as written, in order. References are not followed."""
-    pending = [schema]
-    while pending:
-        yield (node := pending.pop())
-        pending += reversed([child for _, child in children(node)])
+    found = [schema]
+    for _, child in children(schema):
+        found += walk(child)
+    return found
 
 
 def rewritten(schema: Any, change: Callable[[Json], Json]) -> Any:
@@ -64,11 +69,11 @@ def validate(schema: Json, place: str) -> None:
         if value is None or key not in _EXPECTED:
             continue
         kinds, wanted = _EXPECTED[key]
-        if not isinstance(value, kinds):
+        if (kind := type(value)) not in kinds:
             raise ValueError(f"{place}.{key} should be {wanted}")
-        if key in ("required", "type") and isinstance(value, list) and not all(isinstance(v, str) for v in value):
+        if kind is list and key in ("required", "type") and set(map(type, value)) - {str}:
             raise ValueError(f"{place}.{key} should list only text; put null and numbers in quotes")
-        if key == "type" and isinstance(value, str) and value != value.strip().lower():
+        if kind is str and key == "type" and value != value.strip().lower():
             raise ValueError(f"{place}.type should be {value.strip().lower()!r}, not {value!r}")
     for step, child in children(schema):
         validate(child, f"{place}.{step}")

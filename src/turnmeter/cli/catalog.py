@@ -1,5 +1,6 @@
 """`turnmeter catalog`. Each command imports what it needs when it runs, so that none pays for the others."""
 
+import gc
 import os
 import sys
 from contextlib import closing
@@ -44,7 +45,8 @@ def _finish(outcome: Outcome, as_json: bool) -> None:
 
 
 @click.group("catalog")
-def command() -> None:
+@click.pass_context
+def command(ctx: click.Context) -> None:
     """Keep a tool catalog in git, weigh it and guard it.
 
     \b
@@ -56,6 +58,8 @@ def command() -> None:
       elevenlabs:AGENT_ID  a live ElevenLabs agent
       run:COMMAND          the tools that a Python program sends
     """
+    gc.disable()  # a catalog is very many small objects and no cycles, so collecting only takes time
+    ctx.call_on_close(gc.enable)
 
 
 @command.command()

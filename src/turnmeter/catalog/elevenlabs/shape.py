@@ -1,6 +1,7 @@
 """An ElevenLabs tool in any of its spellings (the API's, the JavaScript SDK's, the console's), as the API's."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 from turnmeter.catalog.documents import Json
@@ -15,6 +16,7 @@ _FILLED_BY_SERVER = ("dynamic_variable", "constant_value", "is_system_provided",
 _UNSEEN = (*_FILLED_BY_SERVER, "allowed_values", "allowed_values_dynamic_variable", "required_constraints")
 
 
+@lru_cache(maxsize=1024)
 def snake(key: str) -> str:
     return key if key.islower() else re.sub("(?<=[a-z0-9])(?=[A-Z])", "_", key).lower()
 
@@ -22,15 +24,13 @@ def snake(key: str) -> str:
 def field(node: Any, *path: str) -> Any:
     """What lies at a path of keys in either spelling, or None."""
     for name in path:
-        found = (
-            (value for key, value in node.items() if value and snake(key) == name) if isinstance(node, dict) else None
-        )
-        node = next(found, None) if found else None
+        pairs = node.items() if isinstance(node, dict) else ()
+        node = next((value for key, value in pairs if value and snake(key) == name), None)
     return node
 
 
 def is_tool(entry: Json) -> bool:
-    return entry.get("type", "").lower() in _TYPES or any(snake(key) in _MARKS for key in entry)
+    return entry.get("type", "").lower() in _TYPES or not _MARKS.isdisjoint(map(snake, entry))
 
 
 def normalised(entry: Json) -> Json:

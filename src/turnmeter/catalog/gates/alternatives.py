@@ -9,6 +9,7 @@ MAX_ALTERNATIVES = 2_000
 MAX_STEPS = 2_000_000
 _COMPOSING = {"$ref", "allOf", "anyOf", "oneOf", "nullable"}
 _NOTES = {"description", "title", "default", "examples", "$comment", "$defs", "definitions", "$schema"}
+_NOT_OWN = _COMPOSING | _NOTES
 _VALUE_TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 
 
@@ -40,7 +41,7 @@ class Alternatives:
         return self._known[id(schema)][1]
 
     def _expand(self, schema: Json, depth: int) -> list[Json]:
-        own = {k: v for k, v in schema.items() if k not in _COMPOSING | _NOTES and (v is not None or k == "const")}
+        own = {k: v for k, v in schema.items() if k not in _NOT_OWN and (v is not None or k == "const")}
         factors = [self.of(part, depth) for part in schema.get("allOf") or []]
         if reference := schema.get("$ref"):
             target = resolve(reference, self._root)

@@ -26,9 +26,11 @@ def drift(kept: list[Tool], live: list[Tool]) -> Iterator[Problem]:
 
 
 def _places(ours: Tool, theirs: Tool) -> Iterator[str]:
+    if (ours.shape, ours.definition) == (theirs.shape, theirs.definition):
+        return iter(())
     if (left := _seen(ours)) != (right := _seen(theirs)):
         return _differing(left, right, "", blank=())
-    if ours.shape != theirs.shape or ours.definition == theirs.definition:
+    if ours.shape != theirs.shape:
         return iter(())
     # A provider adds fields with empty values as its API grows, and that is not drift.
     blank: tuple[Any, ...] = (None, "", [], {}, *([False] if ours.shape == "elevenlabs" else []))

@@ -4,7 +4,9 @@ from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any
 
-from turnmeter.catalog.documents import Json, canonical, compact
+from msgspec.json import encode
+
+from turnmeter.catalog.documents import Json, canonical
 from turnmeter.catalog.gates.alternatives import Alternatives, accepts, required, type_of, values
 from turnmeter.catalog.schema import without
 
@@ -27,7 +29,7 @@ class _Comparison:
         self._old, self._new = Alternatives(old), Alternatives(new)
         self._pending: deque[tuple[str, Any, Any]] = deque([("", old, new)])
         # Without references, what is written alike means the same.
-        self._self_contained = '"$ref"' not in compact(old)
+        self._self_contained = b'"$ref"' not in encode(old)
         self._compared: set[tuple[int, int]] = set()
         self._traits: dict[tuple[int, int], frozenset[str]] = {}
 

@@ -1,6 +1,6 @@
 """A catalog in a file or a folder, on disk or at a git revision."""
 
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -12,7 +12,6 @@ from turnmeter.catalog.elevenlabs import agents
 from turnmeter.catalog.elevenlabs.shape import field
 from turnmeter.catalog.model import Catalog
 from turnmeter.catalog.shapes import read_tools
-from turnmeter.catalog.sources.git import files_at
 from turnmeter.errors import TurnmeterError
 
 INDEX = "_index.json"
@@ -28,10 +27,10 @@ class Index(Struct, kw_only=True):
 
 
 def is_catalog_file(name: str) -> bool:
-    path = PurePosixPath(name)
-    placed = len(path.parts) == 1 or path.parts[0] in agents.CLI_FOLDERS
-    visible = not path.name.startswith(".") and path.name != ledger.FILE_NAME
-    return placed and visible and path.suffix.lower() in (".json", ".yaml", ".yml")
+    placed = "/" not in name or name.partition("/")[0] in agents.CLI_FOLDERS
+    file = name.rpartition("/")[2]
+    visible = not file.startswith(".") and file != ledger.FILE_NAME
+    return placed and visible and file.lower().endswith((".json", ".yaml", ".yml"))
 
 
 def files_on_disk(path: Path) -> dict[str, bytes]:
@@ -39,8 +38,9 @@ def files_on_disk(path: Path) -> dict[str, bytes]:
     if not path.is_dir():
         return {"": read_bytes(path)}
     files, total = {}, 0
-    for file in [*path.glob("*"), *(file for folder in agents.CLI_FOLDERS for file in (path / folder).rglob("*"))]:
-        if is_catalog_file(name := file.relative_to(path).as_posix()) and not file.is_dir():
+    nested = (file.relative_to(path).as_posix() for folder in agents.CLI_FOLDERS for file in (path / folder).rglob("*"))
+    for name in (*(file.name for file in path.glob("*")), *nested):
+        if is_catalog_file(name) and not (file := path / name).is_dir():
             files[name] = read_bytes(file)
             if (total := total + len(files[name])) > MAX_BYTES:
                 raise TurnmeterError(f"{path} {TOO_LARGE}")
@@ -64,13 +64,19 @@ def document_catalog(document: Any, origin: str) -> Catalog:
 
 
 def path_catalog(path: Path, revision: str | None = None) -> Catalog:
-    files = files_at(revision, path, is_catalog_file) if revision else files_on_disk(path)
+    if revision:
+        from turnmeter.catalog.sources.git import files_at
+
+        files = files_at(revision, path, is_catalog_file)
+    else:
+        files = files_on_disk(path)
 
     def origin(name: str) -> str:
         return f"{revision}:{path / name}" if revision else str(path / name)
 
     def read(name: str) -> tuple[Any, str]:
-        return parse(files[name], origin(name)), origin(name)
+        place = origin(name)
+        return parse(files[name], place), place
 
     if not files:
         raise TurnmeterError(f"{origin('')}: there is no JSON or YAML file here")

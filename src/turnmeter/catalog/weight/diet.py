@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import groupby
 
 from msgspec import Struct
@@ -20,6 +21,7 @@ _RUN_WORDS = 8  # fewer words in common are a turn of phrase, unless they are th
 _WHOLE_WORDS = 3
 _SCHEMA_CHARS = 120
 _ENUM_VALUES = 3
+_STRUCTURES = {"properties", "enum", "anyOf", "oneOf"}
 
 
 class Saving(Struct, kw_only=True):
@@ -74,7 +76,7 @@ def _repeated_schemas(
         pending = [("", tool.parameters)]
         while pending:
             step, node = pending.pop()
-            structured = step and node.keys() & {"properties", "enum", "anyOf", "oneOf"}
+            structured = step and not _STRUCTURES.isdisjoint(node)
             if structured and len(key := canonical(node)) >= _SCHEMA_CHARS:
                 owner = owners.setdefault(key, (tool.name, step.rpartition(".")[2], node))[0]
                 said = (sentence for inner in walk(node) for sentence in sentences(inner.get("description") or ""))
@@ -83,7 +85,7 @@ def _repeated_schemas(
                     continue
             if node.get("description"):
                 texts.append(_Text(tool.name, node["description"], node))
-            pending += reversed(list(children(node)))
+            pending += reversed(children(node))
     savings = []
     for key, names in copies.items():
         owner, name, node = owners[key]
@@ -106,16 +108,22 @@ def _repeated_text(texts: list[_Text], rendering: Rendering, protection: Protect
     owners |= dict.fromkeys(tuple(_comparable(sentence.split())) for sentence in sentences(prompt))
     found: dict[tuple[str, str], list[str]] = defaultdict(list)
     for item in texts:
-        words: list[str] = []
-        marks: list[str | None] = []  # the rule that each word falls under; "" is none yet, None is protected
-        enums = _enums(item.schema)
-        for sentence in sentences(item.text):
-            words += (split := sentence.split())
-            marks += [None] * len(split) if protection.covers(sentence) else _enum_marks(split, enums)
+        words = item.text.split()
+        rules = [""] * len(words)  # what each word falls under, if anything
         for start, run in enumerate(_runs(_comparable(words))):
             if (owner := owners.setdefault(run, item.tool)) != item.tool:
-                rule = "repeated-text" if owner else "repeats-prompt"
-                marks[start : start + len(run)] = [rule if m == "" else m for m in marks[start : start + len(run)]]
+                rule, span = "repeated-text" if owner else "repeats-prompt", slice(start, start + len(run))
+                rules[span] = [earlier or rule for earlier in rules[span]]
+        enums = _enums(item.schema)
+        if not enums and not any(rules):
+            continue
+        marks: list[str] = []
+        for sentence in sentences(item.text):
+            split = sentence.split()
+            marked = rules[len(marks) : len(marks) + len(split)]
+            for span in _enum_lists(split, enums):
+                marked[span] = ["enum-in-description"] * len(marked[span])
+            marks += [""] * len(split) if any(marked) and protection.covers(sentence) else marked
         for mark, group in groupby(zip(marks, words, strict=True), key=lambda pair: pair[0]):
             if mark and (len(phrase := [word for _, word in group]) >= _WHOLE_WORDS or mark == "enum-in-description"):
                 found[mark, " ".join(phrase)].append(item.tool)
@@ -138,31 +146,33 @@ def _comparable(words: list[str]) -> list[str]:
 def _runs(words: list[str]) -> list[tuple[str, ...]]:
     if len(words) < _RUN_WORDS:
         return [tuple(words)] if len(words) >= _WHOLE_WORDS else []
-    return list(zip(*(words[offset:] for offset in range(_RUN_WORDS)), strict=False))
+    return [tuple(words[start : start + _RUN_WORDS]) for start in range(len(words) - _RUN_WORDS + 1)]
 
 
 def _enums(schema: Json) -> dict[str, frozenset[str]]:
     """For each value of an enum here or directly below, all the values of that enum."""
     enums: dict[str, frozenset[str]] = {}
     for node in (schema, *(child for _, child in children(schema))):
-        values = frozenset(plain(str(value)).strip() for value in node.get("enum") or ())
-        if len(values) >= _ENUM_VALUES:
-            enums |= dict.fromkeys(values, values)
+        if listed := node.get("enum"):
+            values = frozenset(plain(str(value)).strip() for value in listed)
+            if len(values) >= _ENUM_VALUES:
+                enums |= dict.fromkeys(values, values)
     return enums
 
 
-def _enum_marks(words: list[str], enums: dict[str, frozenset[str]]) -> list[str | None]:
-    """Marks a bare list of an enum's values. One that explains each value says more than the enum does."""
-    marks: list[str | None] = [""] * len(words)
+@lru_cache(maxsize=2**15)
+def _values_in(word: str) -> tuple[str, ...]:
+    return tuple(filter(None, (plain(part).strip() for part in re.split("[|/,]", word))))
+
+
+def _enum_lists(words: list[str], enums: dict[str, frozenset[str]]) -> Iterator[slice]:
+    """Where an enum's values are listed bare. A list that explains each value says more than the enum does."""
     if not enums:
-        return marks
-    named = [[plain(part).strip() for part in re.split("[|/,]", word) if plain(part).strip()] for word in words]
+        return
     joins = {"or", "and"} - enums.keys()
     start = 0
-    for listing, group in groupby(named, key=lambda parts: all(part in enums or part in joins for part in parts)):
+    for listing, group in groupby(map(_values_in, words), key=(joins | enums.keys()).issuperset):
         span = list(group)
-        values = {part for parts in span for part in parts} - joins
-        if listing and values and values >= enums[min(values)]:
-            marks[start : start + len(span)] = ["enum-in-description"] * len(span)
+        if listing and (values := {part for parts in span for part in parts} - joins) and values >= enums[min(values)]:
+            yield slice(start, start + len(span))
         start += len(span)
-    return marks

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
+from msgspec.json import encode
 from msgspec.structs import replace
 
 from turnmeter.catalog.documents import Json, compact, spaced
@@ -26,6 +27,7 @@ class Rendering(Struct, frozen=True, kw_only=True):
     factor: float = 1.0
     overhead: int = 0
     seam: str = ""  # how the previous tool's text ends, where that shares a token with this one's start
+    weighed: dict[bytes, int] = {}
 
     @property
     def label(self) -> str:
@@ -35,7 +37,12 @@ class Rendering(Struct, frozen=True, kw_only=True):
         return round(self.factor * count(text))
 
     def tool(self, tool: Tool) -> int:
-        return 0 if tool.built_in else self.text(self.seam + self.tool_text(tool)) - self.text(self.seam)
+        """Each is written out once, however many totals and versions of a catalog it is in."""
+        if tool.built_in:
+            return 0
+        if (key := encode(tool.seen)) not in self.weighed:
+            self.weighed[key] = self.text(self.seam + self.tool_text(tool)) - self.text(self.seam)
+        return self.weighed[key]
 
     def total(self, tools: list[Tool]) -> int:
         """What every call pays: deferred tools are not in it."""

@@ -8,6 +8,7 @@ from turnmeter.catalog.schema import resolve
 
 OPENING = "# Tools\n\n## functions\n\nnamespace functions {\n\n"
 CLOSING = "} // namespace functions"
+_COMPOSING = {"anyOf", "oneOf", "allOf"}
 _SCALARS = {"integer": "number", "number": "number", "string": "string", "boolean": "boolean", "null": "null"}
 
 
@@ -22,7 +23,9 @@ def type_of(root: Json) -> str:
 
 
 def _comment(text: str | None) -> str:
-    return "".join(f"// {line.strip()}\n" for line in (text or "").split("\n") if line.strip())
+    if text and "\n" in text:
+        return "".join(map(_comment, text.split("\n")))
+    return f"// {line}\n" if text and (line := text.strip()) else ""
 
 
 class _Types:
@@ -44,6 +47,8 @@ class _Types:
         if "const" in schema or schema.get("enum"):
             return " | ".join(map(spaced, schema.get("enum") or [schema["const"]]))
         kinds = schema.get("type") or ("object" if "properties" in schema else "array" if "items" in schema else "any")
+        if isinstance(kinds, str) and _COMPOSING.isdisjoint(schema):
+            return self._of_kind(kinds, schema, depth + 1)
         branches = " | ".join(self.of(b, depth + 1) for b in schema.get("anyOf") or schema.get("oneOf") or [])
         parts = [*filter(None, [branches]), *(self.of(part, depth + 1) for part in schema.get("allOf") or [])]
         if not parts or schema.get("properties"):
