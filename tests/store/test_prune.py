@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import random
@@ -12,8 +13,10 @@ from support import turnmeter
 from support.events import T0, call, event, turn, values, write
 
 from turnmeter.events.calls import Amendment, Catalog, Usage
+from turnmeter.events.deliveries import Delivery
 from turnmeter.segments import encode_line, open_segment
 from turnmeter.store import Store
+from turnmeter.store.imports import import_file
 from turnmeter.store.pruning import prune
 
 COUNT = "SELECT count(*), count(DISTINCT event_id) FROM stored_call"
@@ -26,6 +29,10 @@ def calls(times):
 def compacted(*events):
     write(*events)
     values(COUNT)
+
+
+def imported(log):
+    return import_file(io.BufferedReader(io.BytesIO(log.encode()))).added
 
 
 def test_a_dry_run_says_what_a_real_one_does():
@@ -67,6 +74,44 @@ def test_a_size_is_met_by_deleting_the_oldest_and_not_much_more(data_dir, size):
     pruned = prune(None, size)
     assert size * 0.7 <= pruned.bytes_after == sum(path.stat().st_size for path in data_dir.rglob("*.parquet")) <= size
     assert values("SELECT started_s FROM calls ORDER BY 1") == [(T0 + at,) for at in range(pruned.events, 6000)]
+
+
+UNDATED = "message_id,sender,recipient\n1,x,y\n2,y,x\n"
+DELIVERIES = "SELECT message_id, sent_at FROM deliveries ORDER BY 1"
+
+
+def test_a_log_with_no_times_is_as_old_as_its_import():
+    compacted(*calls(range(3)))
+    assert imported(UNDATED) == 2
+    assert prune(time.time() - 3600, None).events == 3
+    assert (values(DELIVERIES), imported(UNDATED)) == ([("1", None), ("2", None)], 0)
+    assert prune(time.time() + 3600, None).events == 2
+
+
+def test_a_log_with_no_times_is_not_the_first_to_go_for_size():
+    compacted(*calls(range(2000)))
+    imported(UNDATED)
+    assert 0 < prune(None, 50_000).events < 2000
+    assert len(values(DELIVERIES)) == 2
+
+
+def test_a_log_with_no_times_from_the_first_release_stays_and_is_not_imported_twice():
+    log = {"run_id": "log-531e99c8", "team": "log-531e99c8", "started_at": 0, "state": "unknown"}
+    as_stored = [
+        ("b5793e17a21dd9e4200e6173a1de3ac1", "0fa051f5bb82468f78d190a3c8526c4a", "1", "x", "y"),
+        ("028bf20270d20c09ea6f36b988a98ad4", "cebc82f604df41f09971028ff8c00a75", "2", "y", "x"),
+    ]
+    names = "event_id", "delivery_id", "message_id", "sender", "recipient"
+    old = event(Delivery, delivery_id="old", team="t", message_id="1", sender="x", recipient="y")
+    compacted(old, *(Delivery(**log, **dict(zip(names, row, strict=True))) for row in as_stored))
+    assert prune(T0 + 10, None).events == 1
+    assert (values(DELIVERIES), imported(UNDATED)) == ([("1", None), ("2", None)], 0)
+
+
+def test_a_message_id_that_a_later_run_uses_again_keeps_nothing():
+    imported("run,message_id,sender,recipient,sent_at\na,1,x,y,2026-01-01\na,2,x,y,2026-01-01\nb,1,x,y,2026-06-01\n")
+    assert prune(T0, None).events == 2
+    assert values("SELECT run_id FROM deliveries") == [("b",)]
 
 
 def test_an_open_segment_is_left_and_keeps_its_turn(data_dir):

@@ -2,6 +2,8 @@
 
 Parts are deleted or replaced one rename at a time, with compactors and readers locked out. So wherever it is killed,
 every event that was to stay is there, once. Writers are never held up: an open segment is left as it is.
+
+A delivery from a log with no times starts at 0. It counts as no older than the file that it is stored in.
 """
 
 import math
@@ -23,8 +25,11 @@ from turnmeter.store.sql import literal
 
 _WAIT_FOR_READERS_S = 60
 _MOST_ROUNDS = 8  # a size is reached by estimate, and then checked
-# Events that share one of these ids stay as long as the newest of them does.
-_LINKS = ("turn_id", "message_id", "delivery_id")
+# Events that share a turn, or one of these, stay as long as the newest of them does.
+_LINKS = {
+    "message_id": "run_id || '/' || message_id",  # a log's ids may repeat across runs
+    "delivery_id": "delivery_id",
+}
 
 
 @dataclass
@@ -82,14 +87,15 @@ def _prune_once(root: Path, pruned: Pruned, before_s: float | None, max_bytes: i
 
 def _time_that_fits(engine: Engine, stored: dict[str, list[parts.Part]], max_bytes: int) -> float | None:
     """Each event is taken to weigh an equal share of its part, and to be as new as the newest of its turn."""
+    if sum(part.path.stat().st_size for found in stored.values() for part in found) <= max_bytes:
+        return None
     weights = [
-        f"SELECT {_root_turn(tag)} AS turn, started_s, {part.path.stat().st_size} / count(*) OVER () AS bytes"
-        f" FROM ({schema.select(tag, [parts.relation([part])])})"
+        f"""SELECT {_root_turn(tag)} AS turn, coalesce(nullif(started_s, 0), {literal(_written_s(part))}) AS started_s,
+            {part.path.stat().st_size} / count(*) OVER () AS bytes
+        FROM ({schema.select(tag, [parts.relation([part])])})"""
         for tag, found in stored.items()
         for part in found
     ]
-    if sum(part.path.stat().st_size for found in stored.values() for part in found) <= max_bytes:
-        return None
     # Aiming a little low allows for the room that a file takes however few its rows.
     [(latest_s,)] = engine.execute(f"""
         SELECT max(latest_s) FROM (
@@ -107,8 +113,8 @@ def _cuts(engine: Engine, root: Path, stored: dict[str, list[parts.Part]], cutof
     events = {tag: f"({schema.select(tag, sources[tag])})" for tag in schema.TYPES}
     new = f"started_s >= {literal(cutoff_s)}"
     keep = dict.fromkeys(schema.TYPES, new)
-    for link in _LINKS:
-        linked = {tag: _root_turn(tag) if link == "turn_id" else link for tag in keep if link in schema.columns(tag)}
+    for link in ("turn_id", *_LINKS):
+        linked = {tag: _LINKS.get(link) or _root_turn(tag) for tag in keep if link in schema.columns(tag)}
         if ids := [f"SELECT {id} AS id FROM {events[tag]} WHERE {keep[tag]}" for tag, id in linked.items()]:
             engine.execute(f"CREATE TABLE kept_{link}s AS SELECT DISTINCT id FROM ({' UNION ALL '.join(ids)})")
             keep |= {tag: f"({keep[tag]} OR {id} IN (FROM kept_{link}s))" for tag, id in linked.items()}
@@ -122,8 +128,10 @@ def _cuts(engine: Engine, root: Path, stored: dict[str, list[parts.Part]], cutof
             engine.execute(
                 f"CREATE TABLE old_{tag} AS SELECT event_id FROM {events[tag]} WHERE NOT coalesce({keep[tag]}, false)"
             )
-        kept = f"event_id NOT IN (FROM old_{tag})"
         for part in found:
+            kept = f"event_id NOT IN (FROM old_{tag})"
+            if _written_s(part) >= cutoff_s:
+                kept += " OR started_at = 0"
             [counts] = engine.execute(f"SELECT count(*), count(*) FILTER ({kept}) FROM {parts.relation([part])}")
             if (cut := _Cut(part, kept, *counts)).kept < cut.rows:
                 yield cut
@@ -156,13 +164,14 @@ def _without_readers(root: Path) -> Iterator[None]:
 
 
 def _root_turn(tag: str) -> str:
-    return (
-        "root_turn_id"
-        if "outer_turn_ids" in (names := schema.columns(tag))
-        else "turn_id"
-        if "turn_id" in names
-        else "NULL"
-    )
+    if "outer_turn_ids" in (names := schema.columns(tag)):
+        return "root_turn_id"
+    return "turn_id" if "turn_id" in names else "NULL"
+
+
+def _written_s(part: parts.Part) -> float:
+    """Unlike the time of modification, a copy or an archive cannot set this one back."""
+    return part.path.stat().st_ctime
 
 
 def _size(root: Path) -> int:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import tiktoken
 
 # Merging this much in Python takes about as long as loading tiktoken.
-_MOST_MERGED_BYTES, _LONGEST_PIECE_BYTES = 60_000, 500
+_MOST_MERGED_BYTES, _LONGEST_PIECE_BYTES = 100_000, 500
 # tiktoken overflows on a very long run of one kind of character, so long text is counted in parts that end at a word.
 _PART = re.compile(r"(?s).{1,20000}\Z|.{10000,20000}(?<=[a-z])(?= )|.{20000}")
 _WORD_START = re.compile(r" (?<=\S )")  # no token reaches across such a space
@@ -90,7 +90,7 @@ def _merged(piece: bytes) -> list[bytes]:
 
 @cache
 def _unicode_piece() -> Any:
-    import regex
+    import regex  # type: ignore[import-untyped]
 
     return regex.compile(_PIECE)
 
