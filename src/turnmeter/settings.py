@@ -12,7 +12,9 @@ from turnmeter.errors import TurnmeterError
 T = TypeVar("T")
 
 SECTIONS = ("alerts", "budgets", "catalog", "clickhouse", "hop", "otlp", "prices")
-_DOTTED_THOUSANDS = r"""(?m)^[^#\n]*?\b((?:max|above_input)_tokens *= *["']?\d+\.000["']?)"""
+_COUNTS = "max_calls|max_tokens|above_input_tokens|goal|latency_budget_ms"
+_DOTTED_THOUSANDS = rf"""(?m)^[^#\n]*?\b((?:{_COUNTS}) *= *["']?\d+\.000["']?)"""
+_PASTED = {"\xa0": "a no-break space", "\u201c": "curly quotes", "\u2018": "curly quotes", "```": "a code fence"}
 
 
 def settings_file() -> Path | None:
@@ -48,15 +50,24 @@ def _read(path: Path) -> dict[str, Any]:
         document = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except UnicodeError:
         raise TurnmeterError(f"{path}: this is not UTF-8; save the file as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise TurnmeterError(f"{path}: {error}{_pasted(text, error)}") from None
     except (OSError, ValueError, RecursionError) as error:
         raise TurnmeterError(f"{path}: {error}") from None
     if path.name == "pyproject.toml" or "tool" in document:
         document = _our_table(path, document)
     if document and (dotted := re.search(_DOTTED_THOUSANDS, text)):
-        raise TurnmeterError(f"{path}: {dotted[1]} is ambiguous; write the number of tokens with no dot")
+        raise TurnmeterError(f"{path}: {dotted[1]} is ambiguous; write a whole number with no dot")
     if unknown := sorted(document.keys() - SECTIONS):
         raise TurnmeterError(f"{path}: no setting is called {unknown[0]!r}; the sections are {', '.join(SECTIONS)}")
     return document
+
+
+def _pasted(text: str, error: Exception) -> str:
+    """What a web page or a word processor left on the line that is at fault."""
+    number = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(number[1]) - 1] if number else ""
+    return next((f"; the line holds {name}" for mark, name in _PASTED.items() if mark in line), "")
 
 
 def _our_table(path: Path, document: dict[str, Any]) -> dict[str, Any]:
@@ -65,7 +76,8 @@ def _our_table(path: Path, document: dict[str, Any]) -> dict[str, Any]:
     ours = tools.get("turnmeter", {}) if isinstance(tools, dict) else None
     if not isinstance(ours, dict):
         raise TurnmeterError(f"{path}: [tool.turnmeter] must be a table")
-    misplaced = [name for name in document if name.lower() in ("turnmeter", "budgets", "prices")]
+    meant_for_us = ("budgets", "prices") if path.name == "pyproject.toml" else SECTIONS
+    misplaced = [name for name in document if name.lower() in ("turnmeter", *meant_for_us)]
     misplaced += [f"tool.{name}" for name in tools if name.lower() == "turnmeter" != name]
     if misplaced:
         raise TurnmeterError(f"{path}: [{misplaced[0]}] is not read; in this file, settings go under [tool.turnmeter]")

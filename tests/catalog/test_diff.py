@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support import shared
-from support.catalogs import STRING, as_json, catalog, client_tool, obj, tool, write
+from support.catalogs import STRING, as_json, catalog, client_tool, commit, obj, tool, write
 
 from turnmeter.catalog.gates.contract import changes
 from turnmeter.catalog.model import Catalog
@@ -58,6 +58,11 @@ CASES = {
         {"type": "object"},
         {"type": "object", "additionalProperties": False},
         "type-narrowed t.x.* any -> nothing",
+    ),
+    "limit as text": (
+        INTEGER | {"minimum": "-9"},
+        INTEGER | {"minimum": "0.5"},
+        'limit-narrowed t.x minimum "-9" -> "0.5"',
     ),
     "limit": (INTEGER | {"maximum": 9}, INTEGER | {"maximum": 5}, "limit-narrowed t.x maximum 9 -> 5"),
     "branch": (union(CAT, DOG), union(CAT), 'enum-value-removed t.x.kind "dog"'),
@@ -198,3 +203,11 @@ def test_rewording_never_fails(name):
         )
 
     holds()
+
+
+def test_a_revision_alone_stands_for_the_same_path():
+    write("tools.json", [tool("a"), tool("b")])
+    commit()
+    write("tools.json", [tool("a")])
+    assert "tool-removed b" in catalog("diff", "git:HEAD", "tools.json", status=1).words
+    assert "--baseline ''" in catalog("check", write("new.json", [tool()]), "--baseline", "HEAD", status=2).words

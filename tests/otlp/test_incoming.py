@@ -150,3 +150,9 @@ def test_any_values_give_an_event_that_reads_back(attributes):
 def test_each_span_field_is_needed_to_count_a_call_once(field):
     write(*(replace(each, **{field: None} if field else {}) for each in sample()))
     assert (totals() == (2, 145, 14)) == (field is None)
+
+
+@pytest.mark.parametrize(("seconds", "first_token_ms"), [(0.25, 250), (250, None)])
+def test_a_first_token_after_the_spans_end_is_unknown(seconds, first_token_ms):
+    imported(request(chat((100, 20), {"gen_ai.response.time_to_first_chunk": seconds}, seconds=1)))
+    assert values("SELECT first_token_ms FROM calls") == [(first_token_ms,)]

@@ -42,7 +42,7 @@ from turnmeter.otlp import protobuf
 from turnmeter.recorder import attempts, sockets
 from turnmeter.recorder.writer import writer
 from turnmeter.segments import encode_line
-from turnmeter.store.imports import FORMATS
+from turnmeter.store.imports import events_in
 from turnmeter.store.lines import decode_line
 from turnmeter.wire.routes import find_route
 
@@ -192,7 +192,7 @@ def imported(data, private=True):
     file = io.BufferedReader(io.BytesIO(data))
     file.raw.name = "input"
     with suppress(TurnmeterError):
-        for event in next(format for format in FORMATS if format.recognises(file.peek())).events(file):
+        for event in events_in(file):
             if event:
                 check(event, private)
 

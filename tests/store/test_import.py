@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 from pathlib import Path
@@ -73,3 +74,21 @@ def test_the_command_reads_stdin_and_refuses_a_log_with_no_events(data_dir):
     assert not data_dir.exists()
     done = turnmeter("import", "--json", "-", input=line(call()))
     assert json.loads(done.stdout)["tables"]["imported"]["rows"][0]["added"] == 1
+
+
+def test_a_rotated_log_is_read_up_to_where_it_was_cut():
+    rotated = gzip.compress(b"".join(encode_line(call(at)) for at in range(2000)))
+    cut = import_file(io.BufferedReader(io.BytesIO(rotated[: len(rotated) // 2])))
+    assert (500 < cut.added < 1100, cut.damaged) == (True, 1)
+    assert import_file(io.BufferedReader(io.BytesIO(rotated))) == Imported(2000, 2000 - cut.added, 0)
+
+
+def test_a_log_that_also_tells_of_mail_is_no_delivery_log():
+    lines = [{"msg": "up"}, {"sender": "a", "recipient": "b"}, {"msg": line(call())}]
+    assert imported("\n".join(map(json.dumps, lines))) == Imported(1, 1, 0)
+
+
+def test_an_error_names_its_file():
+    Path("good.log").write_text(line(call()))
+    Path("bad.csv").write_text("message_id,sender\n1,a\n")
+    assert "bad.csv: Line 1" in turnmeter("import", "good.log", "bad.csv", status=2).stderr

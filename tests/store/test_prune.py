@@ -168,8 +168,10 @@ def test_it_is_safe_beside_writers_and_readers():
             pruning.result()
 
 
-@pytest.mark.parametrize("arguments", [[], ["--max-size", "500"], ["--max-size", "1,5GB"], ["--older-than", "30"]])
+@pytest.mark.parametrize(
+    "arguments", ["", "--max-size 500", "--max-size 1,5GB", "--older-than 30", "--older-than 6m", "--older-than 6M"]
+)
 def test_an_unclear_request_deletes_nothing(arguments):
     write(call())
-    turnmeter("prune", *arguments, status=2)
+    turnmeter("prune", *arguments.split(), status=2)
     assert values(COUNT) == [(1, 1)]

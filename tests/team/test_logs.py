@@ -1,3 +1,4 @@
+import gzip
 import json
 import random
 from itertools import permutations
@@ -68,7 +69,11 @@ SAVED = {
     "offset": LOG.replace("2026-03-14 10:00:00", "2026/03/14 12:00 GMT+2"),
     "epoch": LOG.replace("2026-03-14 09:00:00", f"{NINE}000"),
     "spreadsheet days": LOG.replace("2026-03-14 09:00:00", "46095.375"),
+    "gzipped": gzip.compress(LOG.encode()),
     "JSON Lines": as_json_lines(LOG),
+    "JSON Lines with NaN": as_json_lines(LOG).replace("null", "NaN"),
+    "JSON array": json.dumps(list(map(json.loads, as_json_lines(LOG).splitlines())), indent=2),
+    "JSON with long texts first": as_json_lines(LOG).replace("{", '{"text": "%s", ' % ("word " * 5000)),
 }
 
 
@@ -95,6 +100,11 @@ def test_a_doubtful_log_is_refused_whole(old, new, message, data_dir):
     with pytest.raises(TurnmeterError, match=message):
         load(LOG.replace(old, new))
     assert not data_dir.exists()
+
+
+def test_a_bad_json_row_is_named_by_its_line():
+    with pytest.raises(TurnmeterError, match="Line 6 is not a JSON object"):
+        load(f"# A remark\r\n{as_json_lines(LOG)}\r\n{{cut")
 
 
 def test_importing_again_adds_only_what_changed():

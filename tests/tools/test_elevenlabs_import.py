@@ -141,7 +141,7 @@ def test_a_damaged_conversation_is_counted_and_an_unfinished_one_waits():
     [
         ({"conversations": [{"conversation_id": "c", "start_time_unix_secs": 1}]}, "without their transcripts"),
         (conversation(status="processing"), "no finished conversation"),
-        (json.dumps(conversation()).encode()[:-9], "saved.json is not valid JSON.*line 1"),
+        (json.dumps(conversation()).encode()[:-9], "not valid JSON.*line 1"),
         (b"// saved\n" + json.dumps(conversation()).encode(), "not valid JSON"),
     ],
     ids=["list", "unfinished", "cut", "comment"],

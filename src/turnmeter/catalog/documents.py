@@ -68,11 +68,20 @@ def parse(data: bytes, origin: str) -> Any:
     try:
         return checked(json.loads(text, object_pairs_hook=unique_keys), origin)
     except json.JSONDecodeError as error:
-        raise TurnmeterError(f"{origin}:{error.lineno}:{error.colno}: not valid JSON: {error.msg}") from None
+        raise TurnmeterError(f"{origin}:{error.lineno}:{error.colno}: not valid JSON: {_mistake(error)}") from None
     except RecursionError:
         raise TurnmeterError(f"{origin} {TOO_DEEP}") from None
     except ValueError as error:
         raise TurnmeterError(f"{origin}: {error}") from None
+
+
+def _mistake(error: json.JSONDecodeError) -> str:
+    rest = error.doc[error.pos :]
+    if rest.startswith(("//", "/*", "#", "```")):
+        return "remove the comment or code fence"
+    if rest.startswith(("}", "]")) and error.doc[: error.pos].rstrip().endswith(","):
+        return "remove the trailing comma"
+    return error.msg
 
 
 def _if_plainly_sound(data: bytes) -> Any:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from typing import Any
+from unicodedata import normalize
 from urllib.parse import unquote
 
 from turnmeter.catalog.documents import Json
@@ -11,6 +12,7 @@ DEFINITIONS = ("$defs", "definitions")
 _NAMED = {"properties", "patternProperties", "dependentSchemas", *DEFINITIONS}
 _LISTED = {"anyOf", "oneOf", "allOf", "prefixItems", "items"}
 _SINGLE = {"items", "additionalProperties", "contains", "propertyNames", "not", "if", "then", "else"}
+_TYPES = {"string", "number", "integer", "boolean", "null", "array", "object"}
 _NESTING = _NAMED | _LISTED | _SINGLE
 _EXPECTED: dict[str, tuple[tuple[type, ...], str]] = {
     **dict.fromkeys(_NAMED, ((dict,), "an object")),
@@ -73,10 +75,14 @@ def validate(schema: Json, place: str) -> None:
             raise ValueError(f"{place}.{key} should be {wanted}")
         if kind is list and key in ("required", "type") and set(map(type, value)) - {str}:
             raise ValueError(f"{place}.{key} should list only text; put null and numbers in quotes")
-        if kind is str and key == "type" and value != value.strip().lower():
-            raise ValueError(f"{place}.type should be {value.strip().lower()!r}, not {value!r}")
+        if kind is str and key == "type" and value not in _TYPES and value != (meant := _spelled(value)):
+            raise ValueError(f"{place}.type should be {meant!r}, not {value!r}")
     for step, child in children(schema):
         validate(child, f"{place}.{step}")
+
+
+def _spelled(kind: str) -> str:
+    return normalize("NFKC", kind).strip().rstrip(".").lower()
 
 
 def resolve(reference: str, root: Json) -> Any:

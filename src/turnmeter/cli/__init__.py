@@ -1,5 +1,7 @@
 """Parses arguments and dispatches. Each command is `command` in the module of its name, loaded on use."""
 
+import gc
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -26,6 +28,7 @@ COMMANDS = {
     "ship": "Send the data to ClickHouse.",
     "prune": "Delete old data, by age or size.",
 }
+_LONG_LIVED = ("run", "serve", "proxy", "ship")
 
 
 class _CouldNotCheck(click.ClickException):
@@ -56,5 +59,9 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="turnmeter")
-def main() -> None:
+@click.pass_context
+def main(ctx: click.Context) -> None:
     """An itemised receipt for every turn of an LLM agent."""
+    if ctx.invoked_subcommand not in _LONG_LIVED:  # the others make many small objects, few cycles, and soon exit
+        ctx.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
+        gc.set_threshold(500_000)

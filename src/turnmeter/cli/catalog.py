@@ -1,9 +1,9 @@
 """`turnmeter catalog`. Each command imports what it needs when it runs, so that none pays for the others."""
 
-import gc
 import os
+import re
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from math import isfinite
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from turnmeter.catalog.export import SHAPES
 from turnmeter.catalog.outcome import Outcome
 from turnmeter.catalog.settings import Guarded, Settings, read_settings
-from turnmeter.catalog.sources.load import load
+from turnmeter.catalog.sources.load import is_path, load
 from turnmeter.cli.output import emit, emit_json, json_option, working
 
 _source = click.argument("source", required=False)
@@ -45,8 +45,7 @@ def _finish(outcome: Outcome, as_json: bool) -> None:
 
 
 @click.group("catalog")
-@click.pass_context
-def command(ctx: click.Context) -> None:
+def command() -> None:
     """Keep a tool catalog in git, weigh it and guard it.
 
     \b
@@ -58,8 +57,6 @@ def command(ctx: click.Context) -> None:
       elevenlabs:AGENT_ID  a live ElevenLabs agent
       run:COMMAND          the tools that a Python program sends
     """
-    gc.disable()  # a catalog is very many small objects and no cycles, so collecting only takes time
-    ctx.call_on_close(gc.enable)
 
 
 @command.command()
@@ -126,6 +123,8 @@ def diff(old: str, new: str | None, model: str | None, profile: str | None, as_j
     from turnmeter.catalog.diff import diff
 
     settings = _settings(model=model)
+    if new and is_path(new) and not settings.source and re.fullmatch("git:[^:]+", old):
+        old = f"{old}:{new}"
     with working("Comparing"):
         before, after = (load(source, settings, profile, in_diff=True) for source in (old, new))
         outcome = diff(before, after, settings, **options)
@@ -157,17 +156,18 @@ def check(source: str | None, profile: str | None, as_json: bool, **options: Any
 
 
 def _sizes(text: str) -> list[int]:
-    sizes = [int(part) for part in text.replace(",", " ").split()]
-    if not all(1 <= size <= 2000 for size in sizes):
+    sizes = text.replace(",", " ").split()
+    if not all(size.isdecimal() and 1 <= int(size) <= 2000 for size in sizes):
         raise ValueError("each size is a number of tools, from 1 to 2000")
-    return sizes
+    return list(map(int, sizes))
 
 
 def _point(text: str) -> tuple[float, float]:
-    numbers = [float(part) for part in text.split(":")]
-    if len(numbers) != 2 or not all(map(isfinite, numbers)):
-        raise ValueError("a point is TOKENS:MS, such as 6860:145")
-    return numbers[0], numbers[1]
+    with suppress(ValueError):
+        tokens, ms = map(float, text.split(":"))
+        if isfinite(tokens) and isfinite(ms):
+            return tokens, ms
+    raise ValueError("a point is TOKENS:MS, such as 6860:145")
 
 
 @command.command()

@@ -18,7 +18,9 @@ _AGENT = "elevenlabs:"
 @click.argument("sources", nargs=-1, required=True, metavar="FILE...")
 @json_option
 def command(sources: tuple[str, ...], as_json: bool) -> None:
-    """Read logs, traces, delivery logs or ElevenLabs conversations; - is stdin. Importing twice stores once.
+    """Read logs, traces, delivery logs or ElevenLabs conversations, gzipped or not; - is stdin.
+
+    Importing twice stores once.
 
     \b
         docker logs my-agent 2>&1 | turnmeter import -
@@ -35,7 +37,7 @@ def command(sources: tuple[str, ...], as_json: bool) -> None:
             else "No finished conversation holds a model call."
             if all(source.startswith(_AGENT) for source in sources)
             else 'No events found. Expected a UTF-8 log with lines of {"turnmeter":1,...}, OTLP traces, ElevenLabs'
-            " conversations, or a delivery log with the columns message_id, sender and recipient."
+            " conversations, or a delivery log, in CSV or JSON, with the columns message_id, sender and recipient."
         )
     emit(Report(title="", tables=[Table("imported", "", _COLUMNS, rows)]), as_json)
 
@@ -47,8 +49,9 @@ def _import(source: str) -> Imported:
         with closing(ElevenLabs()) as api:
             return import_events(elevenlabs.agent_events(api, source.removeprefix(_AGENT).strip()))
     try:
-        file = click.open_file(source, "rb")
+        with click.open_file(source, "rb") as file:
+            return import_file(cast(BufferedReader, file))
     except OSError as error:
         raise TurnmeterError(f"{source}: {error.strerror}") from None
-    with file:
-        return import_file(cast(BufferedReader, file))
+    except TurnmeterError as error:
+        raise TurnmeterError(f"{source}: {error}") from None

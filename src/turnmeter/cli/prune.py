@@ -22,8 +22,22 @@ def _bytes(ctx: click.Context, param: click.Parameter, text: str | None) -> int 
     return int(float(size[1]) * (1024 if size[3] else 1000) ** _PREFIXES.index(size[2] or ""))
 
 
+def _moment(ctx: click.Context, param: click.Parameter, text: str | None) -> float | None:
+    # Someone who meant months would lose everything.
+    if text and re.fullmatch(r"[\d.]+ ?m", text.strip().lower()):
+        raise click.BadParameter(
+            f"{text!r} could be minutes or months. Give it in days, hours or seconds: 90d, 2h, 60s."
+        )
+    return None if text is None else Moment().convert(text, param, ctx)
+
+
 @click.command()
-@click.option("--older-than", type=Moment(), help="Delete what is older than this age (30d), date or time (UTC).")
+@click.option(
+    "--older-than",
+    metavar="TIME",
+    callback=_moment,
+    help="Delete what is older than this age (30d), date or time (UTC).",
+)
 @click.option("--max-size", metavar="SIZE", callback=_bytes, help="Delete the oldest until the rest fits, as in 500MB.")
 @click.option("--dry-run", is_flag=True, help="Say what would be deleted, and delete nothing.")
 @json_option
@@ -39,11 +53,11 @@ def command(older_than: float | None, max_size: int | None, dry_run: bool, as_js
     with working("Pruning"):
         pruned = prune(older_than, max_size, dry_run=dry_run)
     if as_json:
-        return emit_json({"dry_run": dry_run, **asdict(pruned)})
+        emit_json({"dry_run": dry_run, **asdict(pruned)})
+        return
     click.echo(_outcome(pruned, dry_run))
     if pruned.segment_bytes:
         click.echo(f"Another {_size(pruned.segment_bytes)} is in segments that are not yet compacted, and stays.")
-    return None
 
 
 def _outcome(pruned: Pruned, dry_run: bool) -> str:

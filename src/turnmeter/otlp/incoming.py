@@ -20,6 +20,7 @@ _KINDS = {operation: kind for kind, operations in OPERATIONS.items() for operati
 _HOSTS = {provider: host for provider, host in PROVIDER_HOSTS.items() if host == host.strip(".")}
 _CANCELLATIONS = ("CancelledError", "GeneratorExit", "KeyboardInterrupt")
 _DAY_NS = 86_400 * 10**9
+_CLOCK_SLACK_MS = 1  # a span and its first token are timed by different clocks
 
 # An allowed attribute may still be filled with a sentence, so each must have the shape of what it stands for.
 _WORD = re.compile(r"[\w.:/=+-]{1,128}", re.ASCII)
@@ -72,7 +73,7 @@ def event_of(span: Span, kind: str) -> TurnEvent | None:
 
 def _call(facts: Facts, embedding: bool, duration_ms: float, error_type: str | None) -> Call:
     first_token_s = facts.get("first_token_s")
-    timed = isinstance(first_token_s, int | float) and 0 <= first_token_s <= duration_ms
+    timed = isinstance(first_token_s, int | float) and 0 <= first_token_s * 1000 <= duration_ms + _CLOCK_SLACK_MS
     return Call(
         started_at=0,
         source="otlp",

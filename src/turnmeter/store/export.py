@@ -6,14 +6,17 @@ from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from turnmeter.errors import TurnmeterError
-from turnmeter.store.export_spans import Spans, endpoint_at
+from turnmeter.otlp.sending import Endpoint
+from turnmeter.store.export_spans import Spans
 from turnmeter.store.export_tables import replacing, write_table
 from turnmeter.store.filter import Filter
 from turnmeter.store.snapshot import Store, explained
 
+_RETRY_WAITS_S = (0.5, 1.0, 2.0)
+
 
 def to_endpoint(url: str, filter: Filter, clickhouse: str | None = None) -> int:
-    endpoint = endpoint_at(url)
+    endpoint = Endpoint(url, _RETRY_WAITS_S)
     with explained(), TemporaryDirectory(prefix="turnmeter-") as scratch:
         with Store.open(filter, clickhouse=clickhouse) as store:
             spans = Spans(store, Path(scratch))
@@ -42,5 +45,6 @@ def to_stream(stream: BinaryIO, format: str, table: str, filter: Filter, clickho
 def _some(count: int, what: str, filter: Filter) -> int:
     if not count:
         advice = "Nothing passes these filters." if filter else "Record some with `turnmeter run`."
+        advice += "" if what == "spans" else " --table chooses another view."
         raise TurnmeterError(f"There are no {what} to export. {advice}")
     return count

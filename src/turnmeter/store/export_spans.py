@@ -19,8 +19,6 @@ from turnmeter.store import schema
 from turnmeter.store.export_tables import copy
 from turnmeter.store.snapshot import Store
 
-_RETRY_WAITS_S = (0.5, 1.0, 2.0)
-
 # A turn that is inferred, was killed or still runs has no event. It gets a span for its calls to hang from.
 _UNENDED = """
     SELECT
@@ -87,16 +85,16 @@ class Spans:
                 yield _without_nulls(msgspec.json.decode(line))
 
 
-def endpoint_at(url: str) -> Endpoint:
-    return Endpoint(url, _RETRY_WAITS_S)
-
-
 def _fields(tag: str) -> str:
     return ", ".join("started_s AS started_at" if name == "started_at" else f'"{name}"' for name in schema.columns(tag))
 
 
 def _without_nulls(value: Any) -> Any:
     """Where a line left a field at its default, SQL has NULL."""
-    if isinstance(value, dict):
-        return {key: _without_nulls(inner) for key, inner in value.items() if inner is not None}
-    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+    if isinstance(value, list):
+        return [_without_nulls(item) if isinstance(item, dict) else item for item in value]
+    return {
+        key: _without_nulls(inner) if type(inner) in (dict, list) else inner
+        for key, inner in value.items()
+        if inner is not None
+    }

@@ -9,9 +9,8 @@ from tempfile import TemporaryDirectory
 from turnmeter.errors import TurnmeterError
 from turnmeter.store.snapshot import Store
 from turnmeter.store.sql import literal
-from turnmeter.store.views import VIEWS
 
-TABLES = tuple(name for name in ("calls", "turns", "tool_runs", "hops", "deliveries") if name in VIEWS)
+TABLES = ("calls", "turns", "tool_runs", "hops", "deliveries")
 _TIMES = "TIMESTAMPFORMAT '%Y-%m-%dT%H:%M:%S.%fZ'"
 FORMATS = {
     "parquet": "FORMAT parquet, COMPRESSION zstd",

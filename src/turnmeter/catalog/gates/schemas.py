@@ -189,10 +189,11 @@ def _limits(path: str, old: Json, new: Json) -> Iterator[Difference]:
 
 
 def _number(value: Any) -> float | None:
-    """Gemini writes its whole numbers as text."""
-    if isinstance(value, str):
-        return float(value) if value.isdecimal() else None
-    return value if isinstance(value, int | float) else None
+    """Gemini writes its numbers as text."""
+    try:
+        return value if isinstance(value, int | float) else float(value)
+    except (TypeError, ValueError):
+        return None
 
 
 def _types(options: list[Json]) -> str:

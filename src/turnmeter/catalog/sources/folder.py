@@ -79,7 +79,8 @@ def path_catalog(path: Path, revision: str | None = None) -> Catalog:
         return parse(files[name], place), place
 
     if not files:
-        raise TurnmeterError(f"{origin('')}: there is no JSON or YAML file here")
+        hint = ". Until the catalog is in that revision, give `check` --baseline ''" if revision else ""
+        raise TurnmeterError(f"{origin('')}: there is no JSON or YAML file here{hint}")
     if "" in files:
         document, _ = read("")
         entries = field(document, "tools") or field(document, "agents")

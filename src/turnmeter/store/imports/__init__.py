@@ -1,14 +1,16 @@
-"""Events from files that turnmeter did not put in the data directory.
+"""Events from files that turnmeter did not put in the data directory, gzipped or not.
 
 To add a format, write a module with `recognises` and `events`, and give it a line in `FORMATS`.
 """
 
+import gzip
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BufferedReader
 from itertools import islice
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.base import Event
@@ -19,13 +21,15 @@ from turnmeter.store.imports import deliveries, elevenlabs, logs, otlp
 from turnmeter.store.snapshot import explained
 
 _BATCH_EVENTS = 200_000
+_HEAD_BYTES = 2**18
+_GZIP = b"\x1f\x8b"
 
 
 class Format(Protocol):
     def recognises(self, head: bytes) -> bool:
         """Whether a file that starts this way is in the format."""
 
-    def events(self, file: BufferedReader) -> Iterator[Event | None]:
+    def events(self, file: BufferedReader | gzip.GzipFile) -> Iterator[Event | None]:
         """None stands for a damaged record. An event's id must be the same each time that it is imported."""
 
 
@@ -40,10 +44,21 @@ class Imported:
 
 
 def import_file(file: BufferedReader, root: Path | None = None) -> Imported:
-    """Store the file's events, less those that are there already."""
-    with explained():
-        head = file.peek()
-        return import_events(next(format for format in FORMATS if format.recognises(head)).events(file), root)
+    """Store the file's events, less those that are there already, and close it."""
+    # A second buffer waits for a whole head, even from a pipe.
+    with explained(), BufferedReader(file, _HEAD_BYTES) as buffered:
+        return import_events(events_in(buffered), root)
+
+
+def events_in(file: "BufferedReader[Any]") -> Iterator[Event | None]:
+    try:
+        gzipped = (head := file.peek()).startswith(_GZIP)
+        if gzipped:
+            head = zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)
+        format = next(format for format in FORMATS if format.recognises(head))
+        yield from format.events(gzip.GzipFile(fileobj=file) if gzipped else file)
+    except (EOFError, zlib.error, gzip.BadGzipFile):  # cut short, or damaged
+        yield None
 
 
 def import_events(records: Iterator[Event | None], root: Path | None = None) -> Imported:

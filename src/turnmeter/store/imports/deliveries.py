@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
-from io import BufferedReader
+from io import BufferedIOBase
 from typing import TypeVar, get_args
 from unicodedata import normalize
 
@@ -26,15 +26,18 @@ _WHOLE_NUMBER = re.compile(
 )
 _EXPONENT = re.compile(r"\d+(?:\.\d+)?[eE][+-]?\d+")
 _MAX_ID_CHARS = 256
+_MAX_BYTES = 2**30
 
 
 def recognises(head: bytes) -> bool:
     return is_log(decoded(head, "replace"))
 
 
-def events(file: BufferedReader) -> Iterator[Delivery]:
+def events(file: BufferedIOBase) -> Iterator[Delivery]:
+    if len(data := file.read(_MAX_BYTES + 1)) > _MAX_BYTES:
+        raise TurnmeterError(f"This is larger than the limit of {_MAX_BYTES // 2**30} GiB. Split it.")
     try:
-        table = list(rows(decoded(file.read())))
+        table = list(rows(decoded(data)))
     except UnicodeError:
         raise TurnmeterError("The delivery log is not in UTF-8. Save it again as CSV UTF-8.") from None
     if not table:

@@ -1,15 +1,13 @@
-"""The rows of a delivery log, in CSV or JSON Lines, by the names of their columns."""
+"""The rows of a delivery log, in CSV or JSON, by the names of their columns."""
 
 import csv
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from io import StringIO
 from itertools import islice
 from typing import Any
-
-import msgspec
 
 from turnmeter.errors import TurnmeterError
 
@@ -18,6 +16,9 @@ _OPTIONAL = ("team", "run", "round", "kind", "chars", "state", "sent_at", "answe
 _COLUMNS = {name.replace("_", ""): name for name in REQUIRED + _OPTIONAL} | {"runid": "run"}
 _SEPARATORS = ",;\t|"
 _REMARKS = ("#", "//", "```")
+_NEXT_VALUE = re.compile(r"(?:[\s,\[\]]++|(?:#|//|```).*+)*+(?=.)")
+_OWN_EVENT = re.compile(r'"turnmeter"\s*:')
+_parse = json.JSONDecoder(parse_constant=lambda _: None).raw_decode  # Python and pandas write NaN for no value
 _MOST_TITLE_LINES = 50
 _LONGEST_CELL = 2**28  # a log may hold each message's text, which is passed over
 
@@ -42,19 +43,26 @@ def _is_json(text: str) -> bool:
 
 
 def _header(text: str) -> tuple[int, str] | None:
-    """The number of lines above the header, and its separator. One required column may be missing, to be named."""
+    """The number of lines above the header, and its separator."""
     for number, line in enumerate(islice(_lines(text), _MOST_TITLE_LINES)):
         for separator in _SEPARATORS:
-            if len(set(REQUIRED).intersection(map(_column, line[:4096].split(separator)))) >= len(REQUIRED) - 1:
+            if _are_ours(line[:4096].split(separator)):
                 return number, separator
     return None
 
 
+def _are_ours(headings: Iterable[str]) -> bool:
+    """One required column may be missing, to be named later."""
+    return len(set(REQUIRED).intersection(map(_column, headings))) >= len(REQUIRED) - 1
+
+
 def is_log(head: str) -> bool:
-    if _is_json(head):
-        keys = re.findall(r'"([\w -]{1,20})"\s*:', head)
-        return "turnmeter" not in keys and len(set(REQUIRED).intersection(map(_column, keys))) >= len(REQUIRED) - 1
-    return _header(head) is not None
+    if not _is_json(head):
+        return _header(head) is not None
+    try:
+        return not _OWN_EVENT.search(head) and _are_ours(next(_json_objects(head))[1])
+    except (TurnmeterError, StopIteration):
+        return False
 
 
 def rows(text: str) -> Iterator[tuple[int, Cells]]:
@@ -87,18 +95,25 @@ def _csv_rows(text: str) -> Iterator[tuple[int, Cells]]:
 
 
 def _json_rows(text: str) -> Iterator[tuple[int, Cells]]:
-    for line, content in enumerate(_lines(text), 1):
-        if (content := content.strip()) and not content.startswith(_REMARKS):
-            try:
-                record = msgspec.json.decode(content, type=dict[str, Any])
-            except (msgspec.DecodeError, RecursionError):
-                raise TurnmeterError(
-                    f"Line {line} is not a JSON object. A delivery log has one on each line."
-                ) from None
-            row = {name: value for key, value in record.items() if (name := _column(key))}
-            recipients = row.get("recipient")
-            for recipient in recipients if isinstance(recipients, list) else [recipients]:
-                yield line, {name: _cell(value, name, line) for name, value in (row | {"recipient": recipient}).items()}
+    for line, record in _json_objects(text):
+        row = {name: value for key, value in record.items() if (name := _column(key))}
+        recipients = row.get("recipient")
+        for recipient in recipients if isinstance(recipients, list) else [recipients]:
+            yield line, {name: _cell(value, name, line) for name, value in (row | {"recipient": recipient}).items()}
+
+
+def _json_objects(text: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object with its line number, whether they stand one after another or in an array."""
+    text, line, start, end = _lines(text).read(), 1, 0, 0
+    while found := _NEXT_VALUE.match(text, end):
+        line, start = line + text.count("\n", start, found.end()), found.end()
+        try:
+            record, end = _parse(text, start)
+        except (ValueError, RecursionError):
+            record = None
+        if not isinstance(record, dict):
+            raise TurnmeterError(f"Line {line} is not a JSON object. A delivery log has one for each row.")
+        yield line, record
 
 
 def _cell(value: object, name: str, line: int) -> str:
@@ -106,4 +121,4 @@ def _cell(value: object, name: str, line: int) -> str:
         raise TurnmeterError(f"Line {line}: {name} must be a text or a number.")
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return "" if value is None else str(value).strip()
+    return "" if value is None else str(value).strip().encode(errors="replace").decode()

@@ -45,10 +45,10 @@ class Times:
                 )
         with suppress(ValueError, ArithmeticError, Warning), warnings.catch_warnings(action="error"):
             text = _NAMED_UTC.sub("", text)
-            # What the text leaves out comes from the default, so two defaults show that something is missing.
-            one, other = (parser.parse(text, default=datetime(n, n, n), dayfirst=day_first) for n in (1, 3))
-            if one == other:
-                return one
+            moment = parser.parse(text, default=datetime(1, 1, 1), dayfirst=day_first)
+            # What the text leaves out comes from the default, so another default shows that something is missing.
+            if date or moment == parser.parse(text, default=datetime(3, 3, 3)):
+                return moment
         raise ValueError(
             "is not a date and time. Write it as 2026-03-01 14:30:00, with an offset such as +02:00 or none."
         )

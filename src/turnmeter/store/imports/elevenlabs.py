@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from io import BufferedReader
+from io import BufferedIOBase
 from typing import Annotated, Any, Protocol
 from urllib.parse import quote
 
@@ -116,16 +116,16 @@ def recognises(head: bytes) -> bool:
     return text.lstrip().startswith(tuple("{[/#`")) and '"turnmeter"' not in text and _MARK.search(text) is not None
 
 
-def events(file: BufferedReader) -> Iterator[Event | None]:
+def events(file: BufferedIOBase) -> Iterator[Event | None]:
     conversations = [each for document in _documents(file) for each in _conversations(document)]
     if all(isinstance(each, dict) and "transcript" not in each for each in conversations):
         raise TurnmeterError(
-            f"{file.name} lists conversations without their transcripts. Save each from"
+            "This lists conversations without their transcripts. Save each from"
             " /v1/convai/conversations/ID, or run: turnmeter import elevenlabs:AGENT_ID"
         )
     finished = [each for each in conversations if not (isinstance(each, dict) and each.get("status") in _UNFINISHED)]
     if not finished:
-        raise TurnmeterError(f"{file.name} holds no finished conversation. Save it again once its status is done.")
+        raise TurnmeterError("This holds no finished conversation. Save it again once its status is done.")
     for conversation in finished:
         yield from _conversation_events(conversation)
 
@@ -137,16 +137,16 @@ def agent_events(api: Api, agent_id: str) -> Iterator[Event | None]:
             yield from _conversation_events(api.get(f"{_PATH}/{quote(str(listed.get('conversation_id')), safe='')}"))
 
 
-def _documents(file: BufferedReader) -> Iterator[Any]:
+def _documents(file: BufferedIOBase) -> Iterator[Any]:
     """One JSON value, or several in a row."""
     if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-        raise TurnmeterError(f"{file.name} is larger than the limit of {MAX_BYTES // 2**20} MiB. Split it.")
+        raise TurnmeterError(f"This is larger than the limit of {MAX_BYTES // 2**20} MiB. Split it.")
     text, position = data.decode(json.detect_encoding(data), "replace"), 0
     while start := _NEXT_DOCUMENT.search(text, position):
         try:
             document, position = _parse(text, start.start())
         except (ValueError, RecursionError) as error:
-            raise TurnmeterError(f"{file.name} is not valid JSON: {error}") from None
+            raise TurnmeterError(f"This is not valid JSON: {error}") from None
         yield document
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from io import BufferedReader
+from io import BufferedIOBase
 from typing import Any
 
 import msgspec
@@ -28,7 +28,7 @@ def recognises(head: bytes) -> bool:
     return True
 
 
-def events(file: BufferedReader) -> Iterator[Event | None]:
+def events(file: BufferedIOBase) -> Iterator[Event | None]:
     for event in _in_lines(file):
         if isinstance(event, Served):  # another program wrote it, and may have copied in what a caller sent
             event.tool, event.trip_id = tool_name(event.tool), trip_id(event.trip_id)
@@ -36,7 +36,7 @@ def events(file: BufferedReader) -> Iterator[Event | None]:
         yield event
 
 
-def _in_lines(file: BufferedReader) -> Iterator[Event | None]:
+def _in_lines(file: BufferedIOBase) -> Iterator[Event | None]:
     for line in _whole_lines(file):
         if b"turnmeter" not in line:
             continue
@@ -47,7 +47,7 @@ def _in_lines(file: BufferedReader) -> Iterator[Event | None]:
             yield from _in_text(line.decode(errors="replace"), _DEEPEST_WRAPPING)
 
 
-def _whole_lines(file: BufferedReader) -> Iterator[bytes]:
+def _whole_lines(file: BufferedIOBase) -> Iterator[bytes]:
     """Docker cuts a long line into records, of which only the last ends in a newline."""
     pieces: dict[str, str] = {}
     while line := file.readline(2 * LONGEST_LINE):

@@ -1,10 +1,9 @@
-"""OTLP traces: a request in JSON or protobuf, or a collector's file of many, gzipped or not."""
+"""OTLP traces: a request in JSON or protobuf, or a collector's file of many."""
 
 import codecs
-import gzip
 import re
-import zlib
 from collections.abc import Callable, Iterable, Iterator
+from gzip import GzipFile
 from io import BufferedIOBase, BufferedReader
 
 from turnmeter.errors import TurnmeterError
@@ -13,7 +12,6 @@ from turnmeter.otlp import decoding, incoming
 from turnmeter.otlp.decoding import LARGEST_REQUEST, Span
 from turnmeter.store.lines import decode_line
 
-_GZIP = b"\x1f\x8b"
 _HEAD_BYTES = 8192
 _JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"resource(?:Spans|Logs|Metrics)"')
 # A request, perhaps behind its length, with an attribute of the standard ones.
@@ -21,23 +19,13 @@ _PROTOBUF = re.compile(rb"(?:[\0-\4]...)?\n.*?\n[\x0c-\x1f](?:service|telemetry|
 
 
 def recognises(head: bytes) -> bool:
-    if head.startswith(_GZIP):
-        try:
-            head = zlib.decompressobj(31).decompress(head, _HEAD_BYTES)
-        except zlib.error:
-            return False
-    return bool(_JSON.match(head) or _PROTOBUF.match(head))
+    return bool(_JSON.match(head) or _PROTOBUF.match(head, endpos=_HEAD_BYTES))
 
 
-def events(file: BufferedReader) -> Iterator[Event | None]:
-    source = gzip.GzipFile(fileobj=file) if file.peek().startswith(_GZIP) else file
-    try:
-        if _JSON.match(head := source.peek(_HEAD_BYTES)):
-            yield from _in_requests(_json_requests(source), decoding.from_json)
-        else:
-            yield from _in_requests(_protobuf_requests(source, framed=head[:1] != b"\n"), decoding.from_protobuf)
-    except (EOFError, zlib.error, gzip.BadGzipFile):  # a gzip file that was cut short, or damaged
-        yield None
+def events(file: BufferedReader | GzipFile) -> Iterator[Event | None]:
+    if _JSON.match(head := file.peek(_HEAD_BYTES)):
+        return _in_requests(_json_requests(file), decoding.from_json)
+    return _in_requests(_protobuf_requests(file, framed=head[:1] != b"\n"), decoding.from_protobuf)
 
 
 def in_spans(spans: Iterable[Span]) -> Iterator[Event | None]:
