@@ -6,7 +6,7 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from turnmeter.analysis.caveats import caveats
-from turnmeter.analysis.hops.tool_rows import tool_rows
+from turnmeter.analysis.hops.tool_rows import round_trips, tool_rows
 from turnmeter.analysis.overview import nothing_found
 from turnmeter.analysis.remarks import add_remarks
 from turnmeter.analysis.sums import cost_text, input_split, sums, tokens_text
@@ -30,8 +30,26 @@ _SHARES = [Column("part", "part"), Column("share", "share", "share")]
 
 def receipt(store: Store, prefix: str | None = None) -> Report:
     """The turn whose id starts this way, or else the latest that passes the store's filter."""
-    turn_id = _find(store, prefix)
-    store = store.where(Filter(turn=turn_id))
+    [found] = _receipts(store, [_latest(store) if prefix is None else _named(store, prefix)]).values()
+    return found
+
+
+def receipts_of(store: Store, turn_ids: list[str]) -> dict[str, Report]:
+    """Several, by their whole ids, for little more reading than one takes."""
+    turns = store.where(Filter()).query(
+        "SELECT turn_id, min(root_turn_id) AS root_turn_id FROM turn_roots WHERE turn_id IN $ids GROUP BY turn_id",
+        {"ids": tuple(turn_ids)},
+    )
+    return _receipts(store, sorted(turns, key=lambda turn: turn_ids.index(turn["turn_id"])))
+
+
+def _receipts(store: Store, turns: list[Row]) -> dict[str, Report]:
+    excerpt = store.excerpt({turn["root_turn_id"] for turn in turns})
+    filters = {turn["turn_id"]: Filter(turn=turn["turn_id"]) for turn in turns}
+    return {id: _receipt(excerpt.where(own), id, round_trips(store.where(own))) for id, own in filters.items()}
+
+
+def _receipt(store: Store, turn_id: str, trips: list[Row]) -> Report:
     [turn] = store.query(
         "SELECT turn_endings.*, model_ms, waiting_ms, rest_ms FROM turn_endings"
         " JOIN turn_times ON turn_times.turn_id = turn_endings.turn_id WHERE turn_endings.turn_id = $id",
@@ -43,7 +61,7 @@ def receipt(store: Store, prefix: str | None = None) -> Report:
         {"id": turn_id},
     )
     turn |= origin
-    calls, tools = _calls(store), tool_rows(store)
+    calls, tools = _calls(store), tool_rows(store, trips)
     before_calls = add_remarks(store, turn, calls, tools)
     tables = [
         Table("calls", "", _COLUMNS, calls, aside="remarks"),
@@ -70,31 +88,35 @@ def receipt(store: Store, prefix: str | None = None) -> Report:
     )
 
 
-def _find(store: Store, prefix: str | None) -> str:
-    if prefix is None:
-        latest = store.query("SELECT root_turn_id FROM turn_mentions ORDER BY started_s DESC, root_turn_id LIMIT 1")
-        if not latest:
-            raise (
-                nothing_found(store) if store.is_empty() else TurnmeterError("No call that was recorded is in a turn.")
-            )
-        return str(latest[0]["root_turn_id"])
-    rows = store.query(
+def _latest(store: Store) -> Row:
+    latest = store.query("""
+        SELECT root_turn_id AS turn_id, root_turn_id FROM turn_mentions
+        WHERE started_s = (SELECT max(started_s) FROM turn_mentions)
+        ORDER BY root_turn_id
+        LIMIT 1
+    """)
+    if not latest:
+        raise nothing_found(store) if store.is_empty() else TurnmeterError("No call that was recorded is in a turn.")
+    return latest[0]
+
+
+def _named(store: Store, prefix: str) -> Row:
+    turns = store.query(
         """
-        SELECT turn_id FROM turn_mentions WHERE starts_with(turn_id, $prefix)
-        UNION
-        SELECT outer_id FROM (SELECT unnest(outer_turn_ids) AS outer_id FROM turn_mentions) AS outer_turns
-        WHERE starts_with(outer_id, $prefix)
-        ORDER BY 1
-        LIMIT 100
+        SELECT turn_id, min(root_turn_id) AS root_turn_id FROM turn_roots
+        WHERE starts_with(lower(turn_id), $folded)
+        GROUP BY turn_id
+        ORDER BY turn_id <> $prefix, turn_id
+        LIMIT 3
         """,
-        {"prefix": prefix.strip().lower()},
+        {"prefix": (prefix := prefix.strip()), "folded": prefix.lower()},
     )
-    ids: list[str] = [row["turn_id"] for row in rows]
+    ids = [turn["turn_id"] for turn in turns]
     if not ids:
         raise TurnmeterError(f"No turn's id starts with {prefix!r}. `turnmeter show` alone prints the latest turn.")
     if len(ids) > 1 and ids[0] != prefix:
-        raise TurnmeterError(f"Several turns start with {prefix!r}, such as {listed(ids[:3])}. Give more of the id.")
-    return ids[0]
+        raise TurnmeterError(f"Several turns start with {prefix!r}, such as {listed(ids)}. Give more of the id.")
+    return turns[0]
 
 
 def _calls(store: Store) -> list[Row]:

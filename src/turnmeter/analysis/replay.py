@@ -67,7 +67,7 @@ def _check(store: Store, edges: list[Row], policy: Policy) -> None:
         if not any(sender in ("*", edge["sender"]) and recipient in ("*", edge["recipient"]) for edge in edges):
             raise TurnmeterError(f"Nothing went from {sender} to {recipient}. See the edges: turnmeter report team")
     reorders = policy.cap is not None or policy.caps or policy.requests_first or policy.keep
-    if reorders and not store.query("SELECT 1 AS found FROM team_batches LIMIT 1"):
+    if reorders and not store.any("team_batches"):
         raise TurnmeterError(
             "It is not known which deliveries competed for one turn. Give the log a round column, or record the"
             " recipients' turns with Mailbox.turn."

@@ -13,7 +13,7 @@ _OPEN_SECONDS = 300
 # A thread of the asking run that was active a moment ago may well go on, so its length is not known.
 _ENDED = """
     SELECT s.*, coalesce(c.calls_after, 0) AS calls_after
-    FROM compaction_stretches AS s
+    FROM stretches AS s
     LEFT JOIN (
         SELECT before_id, max(calls_after) AS calls_after FROM compactions WHERE kind <> 'restart' GROUP BY before_id
     ) AS c ON c.before_id = s.stretch_id
@@ -39,7 +39,7 @@ def read_history(root: Path, agent: str | None, run_id: str) -> History:
             return History({}, {}, ())
         # A summariser's call is a thread of its own, and may use another model.
         latest = store.query("""
-            SELECT model, host, prefix_tokens FROM compaction_stretches
+            SELECT model, host, prefix_tokens FROM stretches
             ORDER BY calls > 1 DESC, last_s DESC, stretch_id LIMIT 1
         """)
         [usual] = store.query("""
@@ -47,7 +47,7 @@ def read_history(root: Path, agent: str | None, run_id: str) -> History:
                 SELECT
                     sum(cold_calls) / nullif(sum(later_calls), 0) AS cold_share,
                     max(most_read + last_written) = 0 AND sum(later_calls) > 0 AS uncached
-                FROM compaction_stretches
+                FROM stretches
             ) AS threads CROSS JOIN (
                 SELECT avg(after_tokens) AS after_tokens, avg(summary_tokens) AS summary_tokens
                 FROM compactions WHERE kind <> 'restart'

@@ -48,7 +48,7 @@ def connect() -> Iterator[Engine]:
     with TemporaryDirectory(prefix="turnmeter-") as scratch:
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
-            "memory_limit": "1200MB",
+            "memory_limit": "1500MB",
             "python_enable_replacements": False,
             "temp_directory": str(Path(scratch, "spill")),
         }

@@ -17,17 +17,19 @@ from turnmeter.store.staging import stage
 class LocalViews(NamedTuple):
     engine: Engine
     place: str
-    sources: dict[str, list[str]]
+    selects: dict[str, str]  # for each type of which there are events
 
     def has(self, tag: str) -> bool:
-        return bool(self.sources[tag])
+        return tag in self.selects
 
     def stored(self, tag: str) -> str:
-        return schema.select(tag, self.sources[tag])
+        return self.selects.get(tag) or schema.select(tag, [])
 
     def define(self, name: str, select: str, kept: bool) -> None:
-        created = self.engine.execute(f"CREATE {'TABLE' if kept else 'VIEW'} {name} AS {select}")
-        if kept and created == [(0,)]:  # said this way, the planner drops every join to it
+        if not kept:
+            self.engine.execute(f"CREATE VIEW {name} WITH (DEFER_BINDING) AS {select}")
+        elif self.engine.execute(f"CREATE TABLE {name} AS {select}") == [(0,)]:
+            # Said this way, the planner drops every join to it.
             self.engine.execute(
                 f"ALTER TABLE {name} RENAME TO no_{name}; CREATE VIEW {name} AS SELECT * FROM no_{name} WHERE false"
             )
@@ -47,7 +49,8 @@ def open_views(root: Path, engine: Engine, compact: bool) -> Iterator[LocalViews
     if compact:
         compact_if_possible(engine, root)
     with locked(root, shared=True, wait=True):
-        yield LocalViews(engine, str(root), sources(engine, root))
+        selects = {tag: schema.select(tag, found) for tag, found in sources(engine, root).items() if found}
+        yield LocalViews(engine, str(root), selects)
 
 
 def sources(engine: Engine, root: Path) -> dict[str, list[str]]:

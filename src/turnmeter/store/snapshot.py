@@ -1,9 +1,11 @@
 """The recorded data at one moment, as SQL."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
+from functools import cache
+from itertools import count
 from pathlib import Path
 from string import Template
 from typing import Protocol
@@ -17,14 +19,19 @@ from turnmeter.store import local, pricing, schema
 from turnmeter.store.engine import Engine, Result, connect
 from turnmeter.store.filter import LATEST_RUN, Filter, Grouping
 from turnmeter.store.sql import Value, bind, literal
-from turnmeter.store.views import VIEWS
+from turnmeter.store.views import VIEWS, branches
+
+FEW_CALLS = 20_000
 
 _STORED = {f"stored_{tag}": tag for tag in schema.TYPES}
 _FILTERED = {f"{tag}_events": tag for tag in schema.TYPES}
-_SEEN_TWICE = ("call", "tool_run", "breach")  # by the hooks and the proxy, or by two instrumentors
+_SEEN_TWICE = ("call", "turn", "tool_run", "breach")  # by the hooks and the proxy, or by two instrumentors
 _OF_NO_RUN = ("served", "round_trip")  # a tool server's lines and probes are no run of the program
+_OF_A_READING = {"selected", "in_selected_turns", "group_key"}
+_EXCERPTED = {"call": "amended_calls"} | {tag: f"{tag}_events" for tag in ("turn", "tool_run", "rejection", "breach")}
 _RELATIONS = {*VIEWS, *_STORED, *_FILTERED, "rates"}
 _READ_FROM = re.compile(r"'[^']*'|\b(?:FROM|JOIN)\s+(\w+)", re.IGNORECASE)  # strings are passed over
+_numbers = count()
 
 
 class Views(Protocol):
@@ -47,21 +54,27 @@ class Views(Protocol):
         """A query that gives the same rows in this process's DuckDB, until the next is made."""
 
     def afresh(self) -> "Views":
-        """The same events, for views to be defined anew."""
+        """The same events and views, for more to be defined apart from these."""
 
 
 class Store:
     """Runs SQL over the views. Each is defined when a query first names it, so a query pays only for what it reads."""
 
-    def __init__(self, engine: Engine, views: Views, schema_name: str = "main") -> None:
+    def __init__(
+        self, engine: Engine, views: Views, filter: Filter, grouping: Grouping, shared: "Store | None"
+    ) -> None:
+        """`shared` is the store that holds the views which no filter changes, for all readings of this moment."""
         self.root = views.place
+        self.filter = filter
+        self.grouping = grouping
         self._engine = engine
         self._views = views
-        self._schema_name = schema_name
+        self._shared = shared or self
+        self._schema = f"reading_{next(_numbers)}"
         self._defined: set[str] = set()
-        self._period: str | None = None
-        self.filter = Filter()
-        self.grouping = Grouping()
+        self._answers: dict[str, list[Row]] = {}
+        self._readings: dict[str, Store] = {}
+        engine.execute(f"CREATE SCHEMA {self._schema}")
 
     @classmethod
     @contextmanager
@@ -75,22 +88,44 @@ class Store:
     ) -> Iterator["Store"]:
         """Read the directory, compacting what can be, or else ClickHouse at a URL. Later writes are not seen."""
         with explained(), connect() as engine, _open_views(engine, root, clickhouse, compact) as views:
-            yield cls(engine, views).where(filter or Filter(), grouping)
+            yield cls(engine, views, Filter(), Grouping(), None).where(filter or Filter(), grouping)
 
     def where(self, filter: Filter, grouping: Grouping | None = None) -> "Store":
         """The same moment under another filter, in place of this one's."""
         if filter.run == LATEST_RUN:
             filter = replace(filter, run=self._latest_run())
-        [(count,)] = self._engine.execute("SELECT count(*) FROM duckdb_schemas()")
-        store = Store(self._engine, self._views.afresh(), f"reading_{count}")
-        self._engine.execute(f"CREATE SCHEMA {store._schema_name}")
-        store.filter, store.grouping = filter, grouping or self.grouping
-        return store
+        shared, grouping = self._shared, grouping or self.grouping
+        if (key := repr((filter, grouping))) not in shared._readings:
+            shared._readings[key] = Store(self._engine, shared._views.afresh(), filter, grouping, shared)
+        return shared._readings[key]
+
+    def excerpt(self, root_turn_ids: Collection[str]) -> "Store":
+        """These turns alone, without their hops and deliveries, copied into memory to be asked many questions."""
+        whole, copies = self.where(Filter()), {}
+        among = f"root_turn_id IN {literal(tuple(root_turn_ids))}"
+        for tag, view in _EXCERPTED.items():
+            if self.has(tag):
+                # Asked this way, the rows are found in three columns, and most of the others are never read.
+                keys = f"SELECT turn_id, started_s FROM {view} WHERE {among}"
+                same = "k.turn_id = e.turn_id AND k.started_s = e.started_s"
+                copies[tag] = whole._copied(f"SELECT e.* FROM {view} AS e SEMI JOIN ({keys}) AS k ON {same}")
+        if self.has("catalog"):
+            copies["catalog"] = whole._copied("SELECT * FROM stored_catalog")
+        excerpt = Store(self._engine, local.LocalViews(self._engine, self.root, copies), Filter(), self.grouping, None)
+        excerpt._define("surplus_events", "SELECT '' AS event_id WHERE false", kept=False)  # they were left behind
+        return excerpt.where(Filter())
 
     def query(self, sql: str, params: Mapping[str, Value] | None = None) -> list[Row]:
-        """The rows of a query, with each parameter in place of its `$name`."""
-        self._prepare(_READ_FROM.findall(sql))
-        return self._views.fetch(sql if params is None else bind(sql, params)).rows
+        """The rows of a query, with each parameter in place of its `$name`. One that is asked again is not run again."""
+        sql = sql if params is None else bind(sql, params)
+        if sql not in self._answers:
+            self._prepare(_sources(sql))
+            self._answers[sql] = self._views.fetch(sql).rows
+        return [dict(row) for row in self._answers[sql]]
+
+    def any(self, rows: str) -> bool:
+        """Whether there are any such rows, given as what follows FROM."""
+        return bool(self.query(f"SELECT 1 AS found FROM {rows} LIMIT 1"))
 
     def user_query(self, sql: str, limit: int | None = None) -> Result:
         """Anything that a person types, which may name a view in any way, or ask what views there are."""
@@ -101,10 +136,9 @@ class Store:
 
     def copy(self, select: str, cells: str, order: str, path: Path, options: str) -> int:
         """Write a query's rows to a file, and count them. `cells` and `order` may use all of DuckDB, on a row `s`."""
-        self._prepare(_READ_FROM.findall(select))
-        rows = f"SELECT {cells} FROM ({self._views.local(select)}) AS s {order}"
-        [(count,)] = self._engine.execute(f"COPY ({rows}) TO {literal(str(path))} ({options})")
-        return int(count)
+        rows = f"SELECT {cells} FROM ({self._local(select)}) AS s {order}"
+        [(written,)] = self._engine.execute(f"COPY ({rows}) TO {literal(str(path))} ({options})")
+        return int(written)
 
     def has(self, tag: str) -> bool:
         """Whether any event of this type is stored, whatever the filter. It costs nothing to ask."""
@@ -114,25 +148,49 @@ class Store:
         """Whether no event passes the filter. A gap or a catalog has no agent, model or label to be filtered by."""
         narrowed = self.filter.agent or self.filter.model or self.filter.labels or self.filter.turn
         tags = [tag for tag in schema.TYPES if self.has(tag) and (not narrowed or "turn_id" in schema.columns(tag))]
-        return not any(self.query(f"SELECT 1 AS found FROM {tag}_events LIMIT 1") for tag in tags)
+        return not any(self.any(f"{tag}_events") for tag in tags)
 
     def _latest_run(self) -> str:
         tags = [tag for tag in schema.TYPES if self.has(tag) and tag not in _OF_NO_RUN] or _OF_NO_RUN
         newest = " UNION ALL ".join(f"SELECT run_id, started_s FROM stored_{tag}" for tag in tags)
-        [row] = self.query(f"SELECT arg_max(run_id, started_s) AS run_id FROM ({newest}) AS events")
+        [row] = self._shared.query(f"SELECT arg_max(run_id, started_s) AS run_id FROM ({newest}) AS events")
         return row["run_id"] or ""
 
-    def _prepare(self, names: list[str]) -> None:
-        self._engine.execute(f"USE {self._schema_name}")
-        for name in names:
-            if name in _RELATIONS and name not in self._defined:
-                self._define(name)
+    def _local(self, select: str) -> str:
+        self._prepare(_sources(select))
+        return self._views.local(select)
 
-    def _define(self, name: str) -> None:
-        select = self._select(name)
-        self._prepare(_READ_FROM.findall(select))
-        self._views.define(name, select, kept=name == "rates" or (name in VIEWS and VIEWS[name].kept))
+    def _copied(self, select: str) -> str:
+        table = f"main.excerpt_{next(_numbers)}"
+        self._engine.execute(f"CREATE TABLE {table} AS {self._local(select)}")
+        return f"SELECT * FROM {table}"
+
+    def _prepare(self, names: Iterable[str]) -> None:
+        """Define these views, and make their names mean this store's."""
+        for name in names:
+            if name not in self._defined and name not in self._shared._defined:
+                owner = self._shared if self._is_shared(name) else self
+                owner._define(name, owner._select(name), owner._is_kept(name))
+        self._engine.execute(f"SET search_path = '{self._schema},{self._shared._schema}'")
+
+    def _define(self, name: str, select: str, kept: bool) -> None:
+        self._prepare(_sources(select))
+        self._views.define(name, select, kept)
         self._defined.add(name)
+
+    def _is_shared(self, name: str) -> bool:
+        fragments = _fragments_under(name)
+        return not fragments & _OF_A_READING and ("in_period" not in fragments or self._shared._has_few_calls())
+
+    def _is_kept(self, name: str) -> bool:
+        if name == "priced_calls":  # for a few calls, planning it in each query takes longer than running it
+            return self._has_few_calls()
+        return name == "rates" or (name in VIEWS and VIEWS[name].kept)
+
+    def _has_few_calls(self) -> bool:
+        first = f"SELECT 1 AS found FROM stored_call WHERE {self._in_period()} LIMIT {FEW_CALLS}"
+        [row] = self.query(f"SELECT count(*) AS calls FROM ({first}) AS first")
+        return bool(row["calls"] < FEW_CALLS)
 
     def _select(self, name: str) -> str:
         if tag := _STORED.get(name):
@@ -142,8 +200,14 @@ class Store:
             return f"SELECT e.* FROM stored_{tag} AS e {once} WHERE {self.filter.predicate(schema.columns(tag))}"
         if name == "rates":
             return pricing.select_rates(self.query("SELECT * FROM billed_models"))
-        template = Template(re.sub(r"--.*", "", VIEWS[name].path.read_text()))
-        return template.substitute({key: self._fragment(key) for key in template.get_identifiers()})
+        sql = VIEWS[name].sql
+        if parts := branches(sql.template):
+            condition, then, otherwise = map(Template, parts)
+            sql = then if self.any(self._filled(condition)) else otherwise
+        return self._filled(sql)
+
+    def _filled(self, sql: Template) -> str:
+        return sql.substitute({key: self._fragment(key) for key in sql.get_identifiers()})
 
     def _fragment(self, key: str) -> str:
         match key:
@@ -152,17 +216,31 @@ class Store:
             case "in_selected_turns":
                 return "root_turn_id IN (SELECT root_turn_id FROM selected_roots)" if self.filter else "true"
             case "in_period":
-                return self._in_period() if self.filter else "true"
+                return self._in_period()
             case "group_key":
                 return self.grouping.expression
             case _:
                 return {"join_rates": pricing.JOIN_RATES, "cost": pricing.COST}[key]
 
     def _in_period(self) -> str:
-        if self._period is None:
-            [row] = self.query("SELECT * FROM selected_period")
-            self._period = f"started_s BETWEEN {literal(row['earliest_s'])} AND {literal(row['latest_s'])}"
-        return self._period
+        if not self.filter or self._shared._has_few_calls():
+            return "true"
+        [row] = self.query("SELECT * FROM selected_period")
+        return f"started_s BETWEEN {literal(row['earliest_s'])} AND {literal(row['latest_s'])}"
+
+
+def _sources(sql: str) -> list[str]:
+    return [name for name in _READ_FROM.findall(sql) if name in _RELATIONS]
+
+
+@cache
+def _fragments_under(name: str) -> frozenset[str]:
+    """The `$names` in a view and in all that it reads."""
+    if name not in VIEWS:
+        return _fragments_under("billed_models") if name == "rates" else frozenset(["selected"] * (name in _FILTERED))
+    sql = VIEWS[name].sql
+    rates = ["rates"] if "$join_rates" in sql.template else []
+    return frozenset(sql.get_identifiers()).union(*map(_fragments_under, [*_sources(sql.template), *rates]))
 
 
 @contextmanager

@@ -39,7 +39,7 @@ _MARKERS = {
 
 
 def _any_calls(store: Store, condition: str) -> bool:
-    return bool(store.query(f"SELECT 1 AS found FROM call_groups WHERE NOT embedding AND ({condition}) LIMIT 1"))
+    return store.any(f"call_groups WHERE NOT embedding AND ({condition})")
 
 
 def could_cache(store: Store) -> bool:
@@ -53,12 +53,12 @@ def wrote(store: Store) -> bool:
 def could_compact(store: Store) -> bool:
     """Whether any context was large enough to be worth the search."""
     large = f"usage.input_tokens >= {2 * _SMALLEST_CACHE_TOKENS} OR compaction IS NOT NULL"
-    return bool(store.query(f"SELECT 1 AS found FROM call_events WHERE {large} LIMIT 1"))
+    return store.any(f"call_events WHERE {large}")
 
 
 def breaks(store: Store) -> list[Row]:
     """The breaks that cost something, by cause. A compaction breaks the cache on purpose, and is judged apart."""
-    if not store.query("SELECT 1 AS found FROM cache_suspects LIMIT 1"):
+    if not store.any("cache_suspects"):
         return []
     return store.query("""
         SELECT

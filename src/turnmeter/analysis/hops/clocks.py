@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from turnmeter.analysis.hops import once_per_store
 from turnmeter.analysis.hops.probes import estimated_hops
 from turnmeter.report import Row, counted, figure, listed
 from turnmeter.store import Store
@@ -14,7 +13,6 @@ _POINTS = ("ms", "p95_ms", "low_ms", "high_ms")
 _JOINS = {"by_id": "joined by id", "by_reply": "told in the reply", "by_match": "matched by tool and time"}
 
 
-@once_per_store
 def clocks_by_tool(store: Store) -> list[Row]:
     """Without first calls. A clock has its median, its p95 and the median's 95% interval, from low to high."""
     spreads = {(*(row[key] for key in _KEYS), row["clock"]): row for row in _spreads(store)}

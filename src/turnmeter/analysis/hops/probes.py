@@ -2,7 +2,6 @@
 
 from msgspec import Struct
 
-from turnmeter.analysis.hops import once_per_store
 from turnmeter.settings import section
 from turnmeter.store import Filter, Store
 from turnmeter.store.sql import literal
@@ -19,7 +18,6 @@ def named_probes() -> tuple[str, ...]:
     return tuple(name.strip() for name in probes.split(",") if name.strip()) if isinstance(probes, str) else probes
 
 
-@once_per_store
 def estimated_hops(store: Store) -> str:
     """SQL for `hops` with `estimate_ms`: for a call whose hop is unknown, the median of the probes on its route.
 
@@ -36,13 +34,10 @@ def estimated_hops(store: Store) -> str:
 def _routes(store: Store) -> list[tuple[str, str | None, float]]:
     """Probes speak for calls of other turns and runs too, so of the filter only the period applies."""
     is_probe = f"(probe OR tool IN {literal((*named_probes(), ''))})"
-    if not (
-        store.query(f"SELECT 1 AS found FROM hops WHERE {_UNKNOWN} LIMIT 1")
-        and store.query(f"SELECT 1 AS found FROM stored_round_trip WHERE {is_probe} LIMIT 1")
-    ):
+    if not (store.any(f"hops WHERE {_UNKNOWN}") and store.any(f"stored_round_trip WHERE {is_probe}")):
         return []
     period = Filter(since=store.filter.since, until=store.filter.until)
-    rows = (store if store.filter == period else store.where(period)).query(f"""
+    rows = store.where(period).query(f"""
         WITH typical AS (
             SELECT tool AS served_tool, quantile_disc(request_ms, 0.5) AS typical_ms
             FROM hops

@@ -1,12 +1,10 @@
 """What removing the hop would save a turn."""
 
-from turnmeter.analysis.hops import once_per_store
 from turnmeter.analysis.hops.probes import estimated_hops
 from turnmeter.report import Row
 from turnmeter.store import Store
 
 
-@once_per_store
 def savings(store: Store) -> list[Row]:
     """For each group of outermost turns with a known hop. Calls made side by side save their hop once."""
     return store.query(f"""

@@ -12,7 +12,7 @@ _NO_TRIP = {"hop_ms": None, "hop_estimated": False, "remote": False, "provider":
 _SLACK_S = 0.001  # durations are rounded
 
 
-def tool_rows(store: Store) -> list[Row]:
+def tool_rows(store: Store, trips: list[Row]) -> list[Row]:
     """A framework's run of a tool and the MCP call that it makes are one row."""
     runs = []
     if store.has("tool_run"):
@@ -21,7 +21,7 @@ def tool_rows(store: Store) -> list[Row]:
     unpaired: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         unpaired[row["tool"]].append(row)
-    for trip in _trips(store):
+    for trip in trips:
         if run := _take_run_around(trip, unpaired[trip["tool"]]):
             run |= {key: trip[key] for key in _NO_TRIP}
         else:
@@ -29,8 +29,8 @@ def tool_rows(store: Store) -> list[Row]:
     return sorted(rows, key=lambda row: row["started_s"])
 
 
-def _trips(store: Store) -> list[Row]:
-    if not (store.has("round_trip") and store.query("SELECT 1 AS found FROM round_trip_events LIMIT 1")):
+def round_trips(store: Store) -> list[Row]:
+    if not (store.has("round_trip") and store.any("round_trip_events")):
         return []
     return store.query(f"""
         SELECT

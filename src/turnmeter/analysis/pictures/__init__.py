@@ -1,21 +1,19 @@
 """The dashboard: reports, with the series that its pictures draw. Each series is a table of bounded size."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from functools import cache
+from collections.abc import Iterable, Iterator
 from itertools import chain, zip_longest
 
 from msgspec.structs import replace
 
 from turnmeter.analysis import TOPICS, receipt, report
 from turnmeter.analysis.pictures import spend, timeline, turns
-from turnmeter.report import Column, Dashboard, Report, Row, Table, figure
+from turnmeter.analysis.receipt import receipts_of
+from turnmeter.report import Column, Dashboard, Report, Table, figure
 from turnmeter.store import Filter, Store
-from turnmeter.store.sql import Value, bind
 
 
 def dashboard(store: Store, topics: Iterable[str] = (), receipts: int = 0) -> Dashboard:
     """An overview and a page for each of these topics, or all of them, with about so many receipts."""
-    _remember_answers(store)
     names = list(dict.fromkeys(topics)) or list(TOPICS)
     whole = report(store, names)
     totals = whole.tables[0]
@@ -27,15 +25,19 @@ def dashboard(store: Store, topics: Iterable[str] = (), receipts: int = 0) -> Da
         page = report(store, [name])
         pictures = {"calls": [spread], "cost": [cost]}.get(name, [])
         pages[name] = _page(page, name, [page.title, *period], *pictures, *page.tables)
+    shown = receipts_of(store, _turns_to_show(pages, receipts)) if receipts else {}
     return Dashboard(
         pages=pages,
-        receipts={turn_id: pictured_receipt(store, turn_id) for turn_id in _turns_to_show(pages, receipts)},
+        receipts={turn_id: _pictured(page) for turn_id, page in shown.items()},
         scope=list(_scope(store.filter)),
     )
 
 
 def pictured_receipt(store: Store, prefix: str | None) -> Report:
-    page = receipt(store, prefix)
+    return _pictured(receipt(store, prefix))
+
+
+def _pictured(page: Report) -> Report:
     rows = {table.name: table.rows for table in page.tables}
     [turn], calls = rows["turn"], rows.get("calls", [])
     pictures = timeline.waterfall(turn, calls, rows.get("tool_runs", [])), timeline.context_growth(calls)
@@ -47,16 +49,6 @@ def _page(page: Report, title: str, summary: list[str], *tables: Table) -> Repor
     return replace(page, title=title, summary=summary, tables=[table for table in tables if table.rows])
 
 
-def _remember_answers(store: Store) -> None:
-    """The overview and the topics' pages ask the same questions of the same moment."""
-    ask = cache(store.query)
-
-    def query(sql: str, params: Mapping[str, Value] | None = None) -> list[Row]:
-        return [dict(row) for row in ask(sql if params is None else bind(sql, params))]
-
-    store.query = query  # type: ignore[method-assign]
-
-
 def _turns_to_show(pages: dict[str, Report], most: int) -> list[str]:
     """Every finding's worst turn, however many. Then, while there is room, the next of each table and finding."""
     named = [finding.turn_ids for finding in pages["overview"].findings if finding.turn_ids]
@@ -64,7 +56,7 @@ def _turns_to_show(pages: dict[str, Report], most: int) -> list[str]:
     tables = [table for page in pages.values() for table in page.tables if table.columns]
     listed = [[row["turn_id"] for row in table.rows] for table in tables if table.columns[0].key == "turn_id"]
     ids = chain(worst, *zip_longest(*listed, *named))
-    return list(dict.fromkeys(filter(None, ids)))[: most and max(most, len(worst))]
+    return list(dict.fromkeys(filter(None, ids)))[: max(most, len(worst))]
 
 
 def _scope(filter: Filter) -> Iterator[str]:

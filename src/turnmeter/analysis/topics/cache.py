@@ -66,7 +66,7 @@ def _compactions(store: Store) -> Table:
     columns += [Column("calls_after", "got", "count"), Column("paid_off", "paid")]
     note = "Estimated: the cost, the saving per call, and the calls needed to break even beside those made so far."
     if any(row["inferred"] for row in rows):
-        note += " Some are inferred from order and sizes, in which new and unrelated work looks like a restart."
+        note += " Some are inferred from order and sizes."
     if len(rows) == MOST_LISTED:
         note += f" Only the latest {MOST_LISTED:,} are listed."
     return Table("compactions", "Compactions and restarts", columns, rows, note, preview=5)

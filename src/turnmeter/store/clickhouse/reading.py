@@ -5,6 +5,7 @@ ClickHouse does the work. A view goes into each query that names it, and a kept 
 """
 
 import re
+from collections import ChainMap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -28,20 +29,17 @@ class ClickHouseViews:
     engine: Engine
     server: Server
     shipped: dict[str, str | None]
-    _columns: dict[str, translation.Columns] = field(default_factory=dict, init=False)
-    _selects: dict[str, tuple[str, bool]] = field(default_factory=dict, init=False)
-    _relations: dict[str, str] = field(default_factory=dict, init=False)
-
-    def __post_init__(self) -> None:
-        for tag, select in self.shipped.items():
-            self._columns[f"shipped_{tag}"] = tuple(schema.columns(tag).items())
-            self._relations[f"shipped_{tag}"] = f"({select or tables.select_nothing(tag)})"
+    _columns: ChainMap[str, translation.Columns] = field(default_factory=ChainMap)
+    _selects: ChainMap[str, tuple[str, bool]] = field(default_factory=ChainMap)
+    _relations: ChainMap[str, str] = field(default_factory=ChainMap)
 
     def has(self, tag: str) -> bool:
         return self.shipped[tag] is not None
 
     def stored(self, tag: str) -> str:
-        self.engine.execute(f"CREATE OR REPLACE TABLE shipped_{tag} AS {schema.select_nothing(tag)}")
+        self.engine.execute(f"CREATE OR REPLACE TABLE main.shipped_{tag} AS {schema.select_nothing(tag)}")
+        self._columns[f"shipped_{tag}"] = tuple(schema.columns(tag).items())
+        self._relations[f"shipped_{tag}"] = f"({self.shipped[tag] or tables.select_nothing(tag)})"
         return schema.completed(tag, f"shipped_{tag}")
 
     def define(self, name: str, select: str, kept: bool) -> None:
@@ -73,7 +71,8 @@ class ClickHouseViews:
         return tuple((column, kind) for column, kind, *_ in self.engine.execute(f"DESCRIBE {query}"))
 
     def afresh(self) -> "ClickHouseViews":
-        return ClickHouseViews(self.engine, self.server, self.shipped)
+        inherited = self._columns.new_child(), self._selects.new_child(), self._relations.new_child()
+        return ClickHouseViews(self.engine, self.server, self.shipped, *inherited)
 
     @property
     def place(self) -> str:

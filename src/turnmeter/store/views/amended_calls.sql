@@ -1,4 +1,5 @@
 -- Every call, with what polling later told of it. A response that was only polled stands as a call, to be billed once.
+IF ANY FROM stored_amendment THEN
 SELECT c.* REPLACE (
     coalesce(a.model, c.model) AS model,
     coalesce(a.service_tier, c.service_tier) AS service_tier,
@@ -13,3 +14,4 @@ FROM stored_call AS c LEFT JOIN amendments AS a ON a.call_event_id = c.event_id
 ANTI JOIN surplus_events AS s ON s.event_id = c.event_id
 UNION ALL BY NAME
 SELECT *, [] AS outer_turn_ids, [] AS usage_by_model, [] AS tool_results FROM polled_calls
+OTHERWISE SELECT c.* FROM stored_call AS c ANTI JOIN surplus_events AS s ON s.event_id = c.event_id

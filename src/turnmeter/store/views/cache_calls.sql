@@ -15,16 +15,16 @@ WITH capped AS (
     WHERE NOT embedding AND (outcome <> 'error' OR input_tokens IS NOT NULL)
 )
 SELECT
-    billed.*,
-    rates.input / 1e6 AS input_rate,
-    rates.output / 1e6 AS output_rate,
-    rates.cache_read / 1e6 AS read_rate,
+    *,
+    input_price / 1e6 AS input_rate,
+    output_price / 1e6 AS output_rate,
+    read_price / 1e6 AS read_rate,
     -- What a token costs when it is not read from the cache.
-    CASE WHEN written_tokens = 0 AND read_tokens = 0 THEN rates.input
-        ELSE rates.cache_write + long_share * (rates.cache_write_1h - rates.cache_write)
+    CASE WHEN written_tokens = 0 AND read_tokens = 0 THEN input_price
+        ELSE write_price + long_share * (write_1h_price - write_price)
     END / 1e6 AS write_rate,
-    marks_cache OR coalesce(rates.cache_write > rates.input, false) AS reports_writes,
+    marks_cache OR coalesce(write_price > input_price, false) AS reports_writes,
     -- Some APIs leave out a count of zero.
     input_tokens IS NOT NULL AND (cache_read_tokens IS NOT NULL OR marks_cache OR coalesce(api LIKE 'gemini%', false))
         AS reports_reads
-FROM capped AS billed $join_rates
+FROM capped

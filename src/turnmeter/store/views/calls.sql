@@ -4,7 +4,7 @@ WITH numbered AS (
         CASE WHEN turn_id IS NOT NULL AND NOT embedding THEN
             row_number() OVER (PARTITION BY turn_id, embedding ORDER BY started_s, event_id)
         END AS n,
-        *,
+        * EXCLUDE (input_price, output_price, read_price, write_price, write_1h_price),
         event_id IN (SELECT event_id FROM rejected_calls) AS rejected
     FROM priced_calls
     WHERE turn_id IS NULL OR $in_selected_turns

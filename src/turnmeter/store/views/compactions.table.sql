@@ -1,29 +1,5 @@
 -- Each stretch that took over from a larger one. Where no conversation links the two, order and sizes must do.
-WITH ordered AS (
-    SELECT
-        stretch_id, first_context,
-        lag(stretch_id) OVER alike AS alike_id,
-        -- A summariser with a prompt of its own may stand between the two.
-        lag(stretch_id, 2) OVER alike AS earlier_alike_id,
-        lag(calls) OVER alike AS alike_calls,
-        CASE WHEN lag(calls) OVER alike = 1 THEN lag(last_context, 2) OVER alike ELSE lag(last_context) OVER alike END
-            AS alike_context,
-        lag(stretch_id) OVER (PARTITION BY run_id, agent ORDER BY first_s, stretch_id) AS previous_id
-    FROM compaction_stretches
-    WINDOW alike AS (PARTITION BY run_id, agent, model, catalog_chars ORDER BY first_s, stretch_id)
-),
-linked AS (
-    SELECT stretch_id, lag(stretch_id) OVER (PARTITION BY conversation_id ORDER BY first_s, stretch_id) AS linked_id
-    FROM compaction_stretches
-    WHERE conversation_id IN (SELECT conversation_id FROM compaction_cuts)
-),
--- Most stretches follow nothing larger, and are spared the joins below.
-candidates AS (
-    SELECT ordered.*, linked_id
-    FROM ordered LEFT JOIN linked ON linked.stretch_id = ordered.stretch_id
-    WHERE linked.stretch_id IS NOT NULL OR alike_context - first_context >= 4096
-),
-paired AS (
+WITH paired AS (
     SELECT
         later.stretch_id AS stretch_id, later.agent AS agent, later.model AS model, later.first_turn_id AS turn_id,
         later.first_s AS started_s, later.calls AS calls_after, later.first_context AS after_tokens,
@@ -39,14 +15,22 @@ paired AS (
         cut.cut_by AS cut_by, cut.summariser_usd AS inline_usd, cut.summary_tokens AS inline_tokens,
         earlier.ends_by_server = 1 OR coalesce(aside.ends_by_server = 1 AND aside.first_s > earlier.last_s, false)
             AS by_server,
-        earlier.last_turn_id = later.first_turn_id AS same_turn,
-        earlier.calls >= 3 AND earlier.ended_s <= later.first_s + 0.001
-            AND earlier.last_context - later.first_context >= greatest(0.3 * earlier.last_context, 4096)
+        -- An agent's next task also follows a larger context. A restart stays in the turn, or opens with a briefing,
+        -- as earlier messages or where the agent had been keeping its thread from turn to turn.
+        earlier.last_turn_id = later.first_turn_id OR (
+            later.agent IS NOT NULL AND later.first_context - later.prefix_tokens >= 2000
+            AND (later.opening_message_chars > 0 OR earlier.first_turn_id <> earlier.last_turn_id)
+        ) AS carries_on,
+        earlier.calls >= 3
             AND later.system_chars BETWEEN 0.9 * earlier.system_chars AND earlier.system_chars + 40000 AS takes_over,
         CASE
             WHEN aside.calls = 1 AND aside.first_s > earlier.last_s AND aside.summary_chars <= later.first_chars
                 AND later.first_s - aside.ended_s BETWEEN -0.001 AND 10
-                AND (cut.cut_by IS NOT NULL OR aside.last_context > later.first_context) THEN 'aside'
+                -- It read more than the new opening, and more than a question.
+                AND (
+                    cut.cut_by IS NOT NULL
+                    OR aside.last_context > greatest(later.first_context, aside.prefix_tokens + 2000)
+                ) THEN 'aside'
             -- The provider's own summary has no size. Any other must fit in the new opening, and be a fair part of it.
             WHEN earlier.summary_chars = 0 OR (
                 later.first_chars - earlier.system_chars BETWEEN earlier.summary_chars AND 10 * earlier.summary_chars
@@ -55,13 +39,11 @@ paired AS (
         END AS summariser,
         aside.last_usd AS aside_usd, aside.last_output AS aside_tokens,
         earlier.last_usd AS appended_usd, earlier.last_output AS appended_tokens
-    FROM candidates AS ordered
-    JOIN compaction_stretches AS later ON later.stretch_id = ordered.stretch_id
-    LEFT JOIN compaction_cuts AS cut ON cut.event_id = ordered.stretch_id
-    LEFT JOIN compaction_stretches AS earlier ON earlier.stretch_id = CASE
-        WHEN cut.event_id IS NOT NULL THEN linked_id WHEN alike_calls = 1 THEN earlier_alike_id ELSE alike_id
-    END
-    LEFT JOIN compaction_stretches AS aside ON aside.stretch_id = ordered.previous_id
+    FROM compaction_pairs AS pairs
+    JOIN compaction_stretches AS later ON later.stretch_id = pairs.stretch_id
+    LEFT JOIN compaction_cuts AS cut ON cut.event_id = pairs.stretch_id
+    LEFT JOIN compaction_stretches AS earlier ON earlier.stretch_id = pairs.before_id
+    LEFT JOIN compaction_stretches AS aside ON aside.stretch_id = pairs.previous_id
 )
 SELECT
     stretch_id, before_id, agent, model, turn_id, started_s, calls_after, before_tokens, after_tokens, prefix_tokens,
@@ -82,4 +64,4 @@ SELECT
     END AS summariser_usd
 FROM paired
 WHERE before_tokens > after_tokens
-    AND (cut_by IS NOT NULL OR (takes_over AND (summariser IS NOT NULL OR by_server OR same_turn OR agent IS NOT NULL)))
+    AND (cut_by IS NOT NULL OR (takes_over AND (summariser IS NOT NULL OR by_server OR carries_on)))

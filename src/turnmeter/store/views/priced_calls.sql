@@ -22,6 +22,8 @@ priced AS (
         billed.*,
         -- Outside any CASE, the cost's repeated terms are computed once.
         $cost * CASE WHEN has_usage AND several.event_id IS NULL THEN 1 END AS rated_usd,
+        rates.input AS input_price, rates.output AS output_price, rates.cache_read AS read_price,
+        rates.cache_write AS write_price, rates.cache_write_1h AS write_1h_price,
         coalesce(reported_cost_usd, several.cost_usd) AS settled_usd,
         CASE WHEN reported_cost_usd IS NULL THEN coalesce(several.basis, rates.basis) ELSE 'reported' END
             AS price_basis,
@@ -74,8 +76,11 @@ SELECT
     CASE WHEN outcome = 'error' THEN
         coalesce(nullif(concat_ws(' ', CASE WHEN status >= 300 THEN status END, error_type), ''), 'error')
     END AS failure,
-    coalesce(stop_reason IN ('length', 'max_tokens', 'max_output_tokens', 'MAX_TOKENS', 'model_length'), false)
-        AS capped,
+    -- DuckDB would make a join of one longer list, which even queries that never read it would pay for.
+    coalesce(
+        stop_reason IN ('length', 'model_length') OR stop_reason IN ('max_tokens', 'max_output_tokens', 'MAX_TOKENS'),
+        false
+    ) AS capped,
     CASE WHEN capped THEN max_output_tokens END AS output_cap,
     TRY_CAST(floor(to_catalog) AS BIGINT) AS catalog_tokens,
     TRY_CAST(floor(to_system) - floor(to_catalog) AS BIGINT) AS system_tokens,

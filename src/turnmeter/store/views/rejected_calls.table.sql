@@ -6,7 +6,7 @@ FROM (
         started_s,
         lead(cause) OVER conversation AS next_cause,
         lead(layer) OVER conversation AS next_layer
-    FROM stored_call
+    FROM amended_calls
     WHERE $in_period AND NOT embedding
         AND turn_id IN (SELECT turn_id FROM stored_call WHERE $in_period AND cause = 'reask')
     WINDOW conversation AS (PARTITION BY turn_id, conversation_id ORDER BY started_s, event_id)

@@ -1,17 +1,20 @@
 -- Tools whose results did not reach the model. Runs and results are matched by turn and tool, as mean sizes.
-WITH received AS (
+WITH largest AS (SELECT tool, max(result_chars) AS most_chars FROM tool_run_events GROUP BY tool),
+received AS (
     SELECT
         turn_id, result.tool AS tool, count(*) AS results, avg(result.chars) AS chars,
         count(CASE WHEN result.stock THEN 1 END) AS stock
     FROM (SELECT turn_id, unnest(tool_results) AS result FROM call_events) AS results
-    WHERE result.stock OR result.tool IN (SELECT tool FROM tool_run_events WHERE result_chars >= 200)
+    LEFT JOIN largest ON largest.tool = result.tool
+    WHERE result.stock OR most_chars >= 200
     GROUP BY turn_id, result.tool
+    HAVING bool_or(result.stock) OR avg(result.chars) <= 0.1 * max(most_chars)
 ),
 returned AS (
-    SELECT turn_id, tool, count(*) AS runs, avg(result_chars) AS chars, min(result_chars) AS fewest_chars
-    FROM tool_run_events
+    SELECT runs.turn_id, runs.tool, count(*) AS runs, avg(result_chars) AS chars, min(result_chars) AS fewest_chars
+    FROM tool_run_events AS runs SEMI JOIN received ON received.turn_id = runs.turn_id AND received.tool = runs.tool
     WHERE result_chars IS NOT NULL
-    GROUP BY turn_id, tool
+    GROUP BY runs.turn_id, runs.tool
 )
 SELECT
     received.tool AS tool,

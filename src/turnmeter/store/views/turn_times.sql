@@ -4,7 +4,7 @@ spans AS (
     SELECT member_of, started_s, started_s + duration_ms / 1000 AS ended_s
     FROM (
         SELECT unnest(list_append(outer_turn_ids, turn_id)) AS member_of, started_s, duration_ms
-        FROM stored_call
+        FROM amended_calls
         WHERE $in_period AND duration_ms IS NOT NULL AND root_turn_id IN (SELECT turn_id FROM parallel)
     ) AS members
 ),

@@ -38,6 +38,7 @@ ends AS (
     SELECT * FROM stored_turn
     WHERE turn_id IS NOT NULL AND $in_selected_turns
         AND event_id NOT IN (SELECT event_id FROM resumed_ends)
+        AND event_id NOT IN (SELECT event_id FROM surplus_events)
 )
 SELECT
     coalesce(totals.turn_id, ends.turn_id) AS turn_id,

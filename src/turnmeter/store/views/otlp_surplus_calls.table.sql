@@ -1,4 +1,4 @@
--- Spans that tell of a call or a tool run which another event tells of too. Each step works on what the last left.
+-- Spans that tell of a call which another event tells of too. Each step works on what the last left.
 WITH nested AS (
     SELECT
         parent.event_id AS parent_id, child.event_id AS child_id, child.outcome AS child_outcome,
@@ -86,10 +86,3 @@ UNION
 -- Some clocks count whole milliseconds.
 SELECT event_id FROM compared
 WHERE NOT is_believed AND (ended_s <= around_until_s + 0.001 OR within_until_s <= ended_s + 0.001)
-UNION
--- A framework, an MCP client and its server may each have a span for one run. The outermost has the caller's time.
-SELECT child.event_id
-FROM stored_tool_run AS child
-JOIN stored_tool_run AS parent
-    ON parent.trace_id = child.trace_id AND parent.span_id = child.parent_span_id AND parent.tool = child.tool
-WHERE child.span_id <> parent.span_id
