@@ -135,3 +135,11 @@ def test_a_public_url_is_supplied_only_where_nothing_names_another():
 )
 def test_a_known_provider_gets_its_own_variable(url, setting):
     assert list(Upstream(url).settings("127.0.0.1", 9)) == [setting]
+
+
+def test_an_sdk_that_adds_the_version_itself_is_not_given_it_twice():
+    assert list(Upstream("https://gateway.example/api/v1").settings("127.0.0.1", 9)) == [
+        "OPENAI_BASE_URL=http://127.0.0.1:9/api/v1",
+        "ANTHROPIC_BASE_URL=http://127.0.0.1:9/api",
+    ]
+    assert list(Upstream("https://api.anthropic.com/v1/").settings("h", 9)) == ["ANTHROPIC_BASE_URL=http://h:9"]

@@ -1,3 +1,4 @@
+import logging
 import os
 from typing import Any
 
@@ -41,6 +42,7 @@ def command(
         raise TurnmeterError("URL comes first, and must start with http:// or https://.")
     if not (tools := tools or named_probes()):
         raise TurnmeterError('Name a tool that does no I/O after the URL, or set probes = ["NAME"] under [hop].')
+    logging.getLogger("mcp").addHandler(logging.NullHandler())  # its tracebacks would bury our one error
     with working("Probing"):
         run_id = probe(url, tools, _arguments(arguments), _headers(headers, token_env), count)
         with Store.open(Filter(run=run_id)) as store:

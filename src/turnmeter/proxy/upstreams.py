@@ -55,9 +55,13 @@ class Upstream:
     def settings(self, host: str, port: int) -> Iterator[str]:
         """Lines for a client's environment. A gateway may speak any provider's API."""
         known = [url for url in _PROVIDERS if URL(url).host == self.host]
+        base_url = self.base_url(host, port)
         for url in known or _PROVIDERS:
-            usual_path = "" if self.path else URL(url).path.rstrip("/")
-            yield f"{_PROVIDERS[url][0]}={self.base_url(host, port)}{usual_path}"
+            variable, usual_path = _PROVIDERS[url][0], URL(url).path.rstrip("/")
+            if usual_path or not self.path.endswith("/v1"):
+                yield f"{variable}={base_url}{'' if self.path else usual_path}"
+            elif known or variable.startswith("ANTHROPIC"):  # these SDKs add the version, and Gemini's is another
+                yield f"{variable}={base_url.rstrip('/').removesuffix('/v1')}"
 
 
 def program_upstreams(environment: Mapping[str, str]) -> tuple[dict[str, Upstream], list[str]]:
