@@ -15,7 +15,7 @@ import tracemalloc
 from collections.abc import Callable
 
 import turnmeter
-from turnmeter.recorder import attempts
+from turnmeter.recorder import admission, attempts
 from turnmeter.wire.routes import find_route
 
 CALLS = 15
@@ -60,7 +60,7 @@ def compare(layout: Callable[[list[str]], list[str]], size: int) -> tuple[float,
 def main() -> None:
     with turnmeter.turn(agent="solo"):
         call_ms([message()])
-    print(f"observers in a program with no deliveries: {len(attempts.prompt_observers)}")
+    print(f"observers in a program with no deliveries: {len(admission.prompt_observers)}")
     print(f"{'layout':12} {'messages':>8} {'plain ms':>9} {'checked ms':>10} {'ratio':>6} {'added us/message':>17}")
     for name, layout in LAYOUTS.items():
         for size in (30, 300, 3000):

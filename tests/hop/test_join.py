@@ -13,7 +13,7 @@ from support.planted import assert_no_marker, stored_bytes
 from turnmeter import analysis
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.turns import ToolRun
-from turnmeter.recorder.hop_client import Calling
+from turnmeter.recorder.hops.client import Calling
 from turnmeter.store import Store
 from turnmeter.store.imports import Imported, import_file
 

@@ -17,7 +17,7 @@ from support.provider import HOLD, Provider, Raw
 from support.spans import ACCEPTED, imported, sent_to, spans_in
 
 import turnmeter
-from turnmeter.recorder import exporter
+from turnmeter.recorder import export
 
 tracer = TracerProvider().get_tracer("app")
 
@@ -33,7 +33,7 @@ def backend(monkeypatch):
 
 def stop_exporting():
     os.environ.pop("TURNMETER_OTLP_ENDPOINT", None)
-    exporter.start_if_configured()
+    export.start_if_configured()
 
 
 def ids(span):
@@ -115,7 +115,7 @@ def test_opentelemetrys_own_variables_start_nothing(backend, monkeypatch):
 import sys, threading, turnmeter
 turnmeter.install()
 turnmeter.tool(len)("")
-print(threading.active_count(), [name for name in sys.modules if "opentelemetry" in name or "exporter_" in name])
+print(threading.active_count(), [name for name in sys.modules if "opentelemetry" in name or "export.spans" in name])
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1 []\n"
     assert backend.requests == []

@@ -17,7 +17,7 @@ from support.clients import user
 from support.provider import Raw, sse
 
 from turnmeter.wire.request import Request
-from turnmeter.wire.response import Response
+from turnmeter.wire.response import open_response
 
 CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
 GEMINI, INVOKE = "/v1beta/models/gemini-2.5-flash:generateContent", "/model/some.model/invoke"
@@ -346,10 +346,10 @@ def test_an_exchange_gives_its_facts(provider, recorded, path, request_body, chu
 @given(st.sampled_from([case for case in CASES.values() if case[0] in (CHAT, MESSAGES)]), st.data())
 def test_where_a_body_is_split_makes_no_difference(case, data):
     def read(chunks):
-        response = Response(Request("anthropic" if case[0] == MESSAGES else "openai-chat"), 200, {}, None)
+        response = open_response(Request("anthropic" if case[0] == MESSAGES else "openai-chat"), 200, {}, None)
         for piece in chunks:
             response.feed(piece)
-        return vars(response.end())
+        return response.end()
 
     body = b"".join(case[2])
     cuts = sorted(data.draw(st.lists(st.integers(0, len(body)))))

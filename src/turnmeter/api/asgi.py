@@ -6,7 +6,7 @@ from typing import Any
 
 from turnmeter import hooks
 from turnmeter.events.hops import Served
-from turnmeter.recorder.hop_server import ARRIVAL_KEY, Arrival, IsOwn, Scope
+from turnmeter.recorder.hops.server import ARRIVAL_KEY, Arrival, IsOwn, Scope
 from turnmeter.wire.reply import tool_name
 
 Message = MutableMapping[str, Any]

@@ -1,6 +1,5 @@
 """`turnmeter.Mailbox`."""
 
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, Literal
@@ -8,15 +7,17 @@ from typing import Any, Literal
 from turnmeter import hooks
 from turnmeter.api.turn import turn
 from turnmeter.events.deliveries import DeliveryUpdate
+from turnmeter.recorder.clock import timestamp
 from turnmeter.recorder.mail.inboxes import Inbox, Message, delivery_id
 from turnmeter.recorder.mail.names import agent_name
 from turnmeter.recorder.mail.readings import taking_turn
 from turnmeter.recorder.mail.texts import Fingerprint
 from turnmeter.recorder.process import lock, new_id
+from turnmeter.recorder.recent import Recent
 from turnmeter.recorder.scopes import current_scope
 from turnmeter.recorder.writer import writer
 
-_MAX_AGENTS = 1024  # past this, the inbox that was used least recently is forgotten
+_MAX_AGENTS = 1024
 
 
 class Mailbox:
@@ -27,7 +28,7 @@ class Mailbox:
 
     def __init__(self, team: str = "team") -> None:
         self._team = agent_name(team)
-        self._inboxes: dict[str, Inbox] = {}
+        self._inboxes: Recent[str, Inbox] = Recent(_MAX_AGENTS)
 
     def __reduce__(self) -> tuple[type["Mailbox"], tuple[str]]:
         """Fingerprints mean nothing in another process, so a copy starts empty."""
@@ -92,16 +93,12 @@ class Mailbox:
         if hooks.ensure_recording():
             inbox = self._inbox(recipient)
             delivery = delivery_id(message_id, inbox.agent)
-            writer.write(DeliveryUpdate(started_at=time.time(), delivery_id=delivery, state=state, batch=inbox.batch))
+            writer.write(DeliveryUpdate(started_at=timestamp(), delivery_id=delivery, state=state, batch=inbox.batch))
 
     def _inbox(self, agent: str) -> Inbox:
         name = agent_name(str(agent))
         with lock:
-            inbox = self._inboxes.pop(name, None) or Inbox(self._team, name)
-            self._inboxes[name] = inbox
-            if len(self._inboxes) > _MAX_AGENTS:
-                del self._inboxes[next(iter(self._inboxes))]
-        return inbox
+            return self._inboxes.use(name, lambda: Inbox(self._team, name))
 
 
 def _message(message_id: str, sender: str, text: str) -> Message:

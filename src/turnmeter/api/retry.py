@@ -3,7 +3,6 @@
 import inspect
 import logging
 import sys
-import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from functools import wraps
 from types import TracebackType
@@ -14,7 +13,7 @@ import tenacity
 from turnmeter import hooks
 from turnmeter.budgets import BudgetExceeded
 from turnmeter.events.turns import Rejection
-from turnmeter.recorder.process import lock
+from turnmeter.recorder.clock import timestamp
 from turnmeter.recorder.scopes import Region, Rejected, Scope, current_scope, framework_scope
 from turnmeter.recorder.writer import writer
 
@@ -118,7 +117,7 @@ class Attempt:
         turn, agent = self._scope.turn, self._scope.agent
         error_type, fields = type(error).__name__, _declared_fields(error)
         gave_up = self.number >= self._policy.max_attempts
-        rejection = Rejection(started_at=time.time(), error_type=error_type, fields=fields, gave_up=gave_up)
+        rejection = Rejection(started_at=timestamp(), error_type=error_type, fields=fields, gave_up=gave_up)
         writer.write(turn.stamp(rejection, agent))
         self.last_error = error
         self._reasons.append(error_type + (f" in {', '.join(fields)}" if fields else ""))
@@ -127,8 +126,7 @@ class Attempt:
         )
         if gave_up:
             raise RetriesExhausted(self._reasons) from error
-        with lock:
-            turn.refuse_if_spent(turn.accounts_for(agent), agent)
+        turn.refuse_if_spent(agent)
 
 
 def _declared_fields(error: BaseException) -> tuple[str, ...]:

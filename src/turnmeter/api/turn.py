@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import contextmanager
 from functools import wraps
 from types import TracebackType
 from typing import Any, Literal, TypeVar, cast
@@ -10,12 +9,10 @@ from typing import Any, Literal, TypeVar, cast
 from turnmeter import hooks
 from turnmeter.budgets import Budget
 from turnmeter.hooks.patches import enclose
-from turnmeter.recorder.scopes import Region, Scope, current_scope, leave, scope_variable, visiting
-from turnmeter.recorder.turns import Turn
+from turnmeter.recorder.scopes import Region, Scope, current_scope, leaving, scope_variable, visiting
+from turnmeter.recorder.turns import MAX_LABELS, Origin, open_turn, short_name
 
 F = TypeVar("F", bound=Callable[..., Any])
-
-_MAX_LABELS, _MAX_NAME_CHARS = 32, 200
 
 
 class turn:
@@ -44,10 +41,12 @@ class turn:
         if mistyped := [key for key in more_labels if key.startswith("max_")]:
             raise TypeError(f"{mistyped[0]} is no budget; use max_calls, max_tokens, max_usd or max_seconds")
         given = {**(labels or {}), **more_labels}
-        if len(given) > _MAX_LABELS:
-            raise ValueError(f"a turn takes at most {_MAX_LABELS} labels")
-        self._name, self._agent, self._join = (None if text is None else _name(text) for text in (name, agent, join))
-        self._labels = {_name(key): _name(value) for key, value in given.items()}
+        if len(given) > MAX_LABELS:
+            raise ValueError(f"a turn takes at most {MAX_LABELS} labels")
+        self._name, self._agent, self._join = (
+            None if text is None else short_name(text) for text in (name, agent, join)
+        )
+        self._labels = {short_name(key): short_name(value) for key, value in given.items()}
         self._budget = None
         if (max_calls, max_tokens, max_usd, max_seconds) != (None,) * 4:
             self._budget = Budget(
@@ -64,12 +63,8 @@ class turn:
         if not hooks.ensure_recording() and self._budget:
             hooks.install()  # a budget must hold even where the user forgot to record
         outer = current_scope()
-        opened = Turn(
-            "joined" if self._join else "marked",
-            self._name or default_name,
-            outer.turn if outer else None,
-            self._budget,
-        )
+        origin: Origin = "joined" if self._join else "marked"
+        opened = open_turn(origin, self._name or default_name, outer.turn if outer else None, self._budget)
         opened.id = self._join or opened.id
         opened.agent = self._agent or (outer.agent if outer else None)
         opened.labels = {**(opened.labels or {}), **self._labels} or None
@@ -107,25 +102,10 @@ class turn:
         return cast(F, wraps(function)(enclose(function, open_region, None)))
 
 
-def _name(value: object) -> str:
-    return str(value)[:_MAX_NAME_CHARS].encode(errors="replace").decode()
-
-
-@contextmanager
-def _closing(scope: Scope) -> Iterator[None]:
-    try:
-        yield
-    except BaseException as error:
-        leave(scope, True, None if isinstance(error, GeneratorExit) else error)
-        raise
-    leave(scope, True, None)
-
-
-# A generator is in its turn only while it runs: between its yields, the caller's own calls are not.
 def _generator_in_turn(function: Callable[..., Any], open_region: Callable[[], Region]) -> Callable[..., Any]:
     def run(*args: Any, **kwargs: Any) -> Iterator[Any]:
         scope, generator = open_region().scope, function(*args, **kwargs)
-        with _closing(scope):
+        with leaving(scope, closes_turn=True):
             resume, value = generator.send, None
             while True:
                 try:
@@ -144,7 +124,7 @@ def _generator_in_turn(function: Callable[..., Any], open_region: Callable[[], R
 def _async_generator_in_turn(function: Callable[..., Any], open_region: Callable[[], Region]) -> Callable[..., Any]:
     async def run(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         scope, generator = open_region().scope, function(*args, **kwargs)
-        with _closing(scope):
+        with leaving(scope, closes_turn=True):
             resume, value = generator.asend, None
             while True:
                 try:

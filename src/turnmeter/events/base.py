@@ -1,6 +1,6 @@
 """What every event shares."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
@@ -37,3 +37,9 @@ class TurnEvent(Event, kw_only=True):
     span_id: Annotated[str | None, asks("Which span told of it, if it came in as one?")] = None
     parent_span_id: Annotated[str | None, asks("Which of the application's spans is it directly under?")] = None
     instrumentor: Annotated[str | None, asks("Which library made the span? Two may tell of one call.")] = None
+
+    def turn_fields(self) -> dict[str, Any]:
+        """For another event of the same turn."""
+        return {
+            name: getattr(self, name) for name in TurnEvent.__struct_fields__ if name not in Event.__struct_fields__
+        }

@@ -51,7 +51,7 @@ def install(directory: str | os.PathLike[str] | None = None, sink: str | None = 
     `directory` defaults to `$TURNMETER_DIR` or `.turnmeter`. `sink` is `file`, `stdout`, `stderr` or `logging`.
     """
     from turnmeter.budgets import configured_budgets
-    from turnmeter.recorder import exporter
+    from turnmeter.recorder import export
     from turnmeter.recorder.alerts import configure_alerts
     from turnmeter.recorder.turns import set_budgets
     from turnmeter.recorder.writer import writer
@@ -59,7 +59,7 @@ def install(directory: str | os.PathLike[str] | None = None, sink: str | None = 
     if not writer.recording:
         set_budgets(configured_budgets())
         configure_alerts()
-        exporter.start_if_configured()
+        export.start_if_configured()
         atexit.register(_finish)
     if not writer.recording or directory or sink:
         writer.start(directory, sink)

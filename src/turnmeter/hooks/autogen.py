@@ -14,7 +14,8 @@ from turnmeter.recorder.mail.inboxes import Inbox, Message, new_message
 from turnmeter.recorder.mail.names import agent_name
 from turnmeter.recorder.mail.readings import taking_turn
 from turnmeter.recorder.process import new_id
-from turnmeter.recorder.scopes import Region, Scope, current_scope, framework_region, leave, visiting
+from turnmeter.recorder.recent import Recent
+from turnmeter.recorder.scopes import Region, Scope, current_scope, framework_region, leaving, visiting
 from turnmeter.recorder.tool_runs import ToolTimer
 
 _MAX_RECENT_MESSAGES = 1024
@@ -26,7 +27,7 @@ class _Team:
     def __init__(self, name: str) -> None:
         self.name, self.id, self.round = name, new_id(), 0
         self.inboxes: dict[str, Inbox] = {}
-        self.recent: dict[str, Message] = {}  # by AutoGen's id, so that the copies of one message are known as such
+        self.recent: Recent[str, Message] = Recent(_MAX_RECENT_MESSAGES)  # by AutoGen's id, which copies share
 
     def inbox(self, member: Any) -> Inbox:
         name = agent_name(member._agent.name)
@@ -42,7 +43,8 @@ def _team_run(team: Any) -> Region:
         finalize(team, _teams.pop, team._team_id, None)
     known = _teams[team._team_id]
     region = framework_region(known.name, None)
-    known.scope, known.recent = region.scope, {}
+    known.scope = region.scope
+    known.recent.clear()
     return region
 
 
@@ -51,8 +53,6 @@ def _agent_run(agent: Any, *args: Any, **kwargs: Any) -> Region:
 
 
 def _streaming(open_region: Callable[[Any], Region], original: Function) -> Function:
-    """The stream is in its scope only while it runs: between its items, the caller's own calls are not."""
-
     async def run_stream(runner: Any, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         outer = current_scope()
         try:
@@ -60,8 +60,7 @@ def _streaming(open_region: Callable[[Any], Region], original: Function) -> Func
         except AttributeError:
             warn_changed("autogen_agentchat")
             scope = framework_region(None, None).scope
-        opened = outer is None or scope.turn is not outer.turn
-        try:
+        with leaving(scope, closes_turn=outer is None or scope.turn is not outer.turn):
             async with aclosing(original(runner, *args, **kwargs)) as stream:
                 while True:
                     with visiting(scope):
@@ -69,10 +68,6 @@ def _streaming(open_region: Callable[[Any], Region], original: Function) -> Func
                     if item is stream:
                         break
                     yield item
-        except BaseException as error:
-            leave(scope, opened, None if isinstance(error, GeneratorExit) else error)
-            raise
-        leave(scope, opened, None)
 
     return run_stream
 
@@ -92,8 +87,6 @@ def _buffered(member: Any, message: Any) -> None:
     if (team := _teams.get(member.id.key)) is None or message.source == member._agent.name:
         return
     if message.id not in team.recent:
-        if len(team.recent) >= _MAX_RECENT_MESSAGES:
-            del team.recent[next(iter(team.recent))]
         team.recent[message.id] = new_message(agent_name(message.source), _text_of(message))._replace(
             round=team.round, conversation_id=team.id, by_agent=message.source != "user"
         )

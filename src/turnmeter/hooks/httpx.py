@@ -1,6 +1,7 @@
 """httpx and httpx2, at the transport: below every SDK's retry loop."""
 
 from collections.abc import AsyncIterator, Hashable, Iterator
+from operator import itemgetter
 from threading import get_ident
 from types import ModuleType
 from typing import Any
@@ -10,25 +11,24 @@ from turnmeter.hooks.workers import this_task
 from turnmeter.recorder.attempts import PROXY_HEADER, Attempt, begin
 from turnmeter.wire.routes import find_route
 
-_READ = (b"content-encoding", b"x-amzn-", PROXY_HEADER.encode())
+_PROXY_HEADER = PROXY_HEADER.encode()
+_name_and_value = itemgetter(1, 2)
 
 
 class _Tap:
-    __slots__ = ("_attempt", "_stream")
-
-    def __init__(self, stream: Any, attempt: Attempt) -> None:
-        self._stream = stream
-        self._attempt = attempt
+    __slots__ = ("attempt", "stream")
+    attempt: Attempt
+    stream: Any
 
     def __del__(self) -> None:
-        self._attempt.cancel()
+        self.attempt.cancel()
 
 
 class _SyncTap(_Tap):
     def __iter__(self) -> Iterator[bytes]:
-        attempt = self._attempt
+        attempt = self.attempt
         try:
-            for chunk in self._stream:
+            for chunk in self.stream:
                 attempt.feed(chunk)
                 yield chunk
         except BaseException as error:
@@ -37,32 +37,32 @@ class _SyncTap(_Tap):
         attempt.end()
 
     def close(self) -> None:
-        self._attempt.cancel()
-        self._stream.close()
+        self.attempt.cancel()
+        self.stream.close()
 
 
 class _AsyncTap(_Tap):
     """An iterator rather than a generator, which would leave the event loop one more to finalise."""
 
     def __aiter__(self) -> AsyncIterator[bytes]:
-        self._chunks: Any = self._stream.__aiter__()
+        self._chunks: Any = self.stream.__aiter__()
         return self
 
     async def __anext__(self) -> bytes:
         try:
             chunk: bytes = await self._chunks.__anext__()
         except StopAsyncIteration:
-            self._attempt.end()
+            self.attempt.end()
             raise
         except BaseException as error:
-            self._attempt.fail(error)
+            self.attempt.fail(error)
             raise
-        self._attempt.feed(chunk)
+        self.attempt.feed(chunk)
         return chunk
 
     async def aclose(self) -> None:
-        self._attempt.cancel()
-        await self._stream.aclose()
+        self.attempt.cancel()
+        await self.stream.aclose()
 
 
 def _begin(request: Any, worker: Hashable) -> Attempt | None:
@@ -71,14 +71,15 @@ def _begin(request: Any, worker: Hashable) -> Attempt | None:
     return begin(route, url.host, request.headers, getattr(request, "_content", None), worker) if route else None
 
 
-def _tap(response: Any, attempt: Attempt, tap: type[_Tap]) -> Any:
+def _tap(response: Any, attempt: Attempt, tap: _Tap) -> Any:
+    headers = response.headers
     try:  # httpx's own look-up of a missing header costs as much as reading a small reply
-        listed = response.headers._list
-        headers = {key.decode("latin-1"): value.decode("latin-1") for _, key, value in listed if key.startswith(_READ)}
-    except (AttributeError, TypeError, ValueError):
-        headers = response.headers
-    attempt.respond(response.status_code, headers, headers.get("content-encoding"))
-    response.stream = tap(response.stream, attempt)
+        listed = dict(map(_name_and_value, headers._list))
+        encoding = headers["content-encoding"] if b"content-encoding" in listed else None
+        attempt.respond(response.status_code, headers, encoding, _PROXY_HEADER in listed)
+    except (AttributeError, TypeError, IndexError):
+        attempt.respond(response.status_code, headers, headers.get("content-encoding"))
+    tap.attempt, tap.stream, response.stream = attempt, response.stream, tap
     return response
 
 
@@ -95,7 +96,7 @@ def hook(httpx: ModuleType) -> None:
             except BaseException as error:
                 attempt.fail(error)
                 raise
-            return _tap(response, attempt, sync_tap)
+            return _tap(response, attempt, sync_tap())
 
         return handle_request
 
@@ -108,7 +109,7 @@ def hook(httpx: ModuleType) -> None:
             except BaseException as error:
                 attempt.fail(error)
                 raise
-            return _tap(response, attempt, async_tap)
+            return _tap(response, attempt, async_tap())
 
         return handle_async_request
 

@@ -16,6 +16,7 @@ from turnmeter.hooks import follow_workers
 from turnmeter.hooks.langgraph_mail import AgentRun
 from turnmeter.hooks.patches import before, undo, warn_changed
 from turnmeter.recorder.mail.names import agent_name
+from turnmeter.recorder.recent import Recent
 from turnmeter.recorder.scopes import Rejected, Scope, current_scope, framework_scope, innermost, leave, scope_finders
 from turnmeter.recorder.tool_runs import ToolTimer
 
@@ -31,7 +32,7 @@ class _Run(NamedTuple):
     began_agent_run: bool = False
 
 
-_runs: dict[object, _Run] = {}
+_runs: Recent[object, _Run] = Recent(_MAX_RUNS)
 
 
 def _scope_of(run_id: object) -> Scope | None:
@@ -42,12 +43,6 @@ def _scope_of(run_id: object) -> Scope | None:
 def _find_scope() -> Scope | None:
     config = _runs and sys.modules["langchain_core.runnables.config"].var_child_runnable_config.get()
     return _scope_of(getattr(config.get("callbacks"), "parent_run_id", None)) if config else None
-
-
-def _remember(run_id: object, run: _Run) -> None:
-    if len(_runs) >= _MAX_RUNS:
-        _runs.pop(next(iter(_runs)), None)
-    _runs[run_id] = run
 
 
 class _Handler:
@@ -69,7 +64,7 @@ class _Handler:
             if node and outer and scope.agent and scope.agent != outer.agent:
                 graph = agent_run.graph if agent_run else outer
                 agent_run, began = AgentRun(scope.agent, scope, graph, inputs, metadata.get("thread_id")), True
-            _remember(run_id, _Run(scope, opened_turn, None, agent_run, began))
+            _runs[run_id] = _Run(scope, opened_turn, None, agent_run, began)
         except Exception:
             warn_changed("langchain")
 
@@ -104,7 +99,7 @@ class _Handler:
         try:
             scope = innermost(current_scope(), _scope_of(run.get("parent_run_id")))
             timer = ToolTimer(run.get("name") or serialized["name"], run.get("inputs") or input_str, scope)
-            _remember(run_id, _Run(scope, timer=timer))
+            _runs[run_id] = _Run(scope, timer=timer)
         except Exception:
             warn_changed("langchain")
 

@@ -12,6 +12,7 @@ from turnmeter.recorder.mail.names import agent_name
 from turnmeter.recorder.mail.readings import watch
 from turnmeter.recorder.mail.texts import Fingerprint
 from turnmeter.recorder.process import lock, new_id
+from turnmeter.recorder.recent import Recent
 from turnmeter.recorder.scopes import Scope
 
 _MAX_THREADS = 1024
@@ -28,16 +29,14 @@ class _Transcript:
     def __init__(self, team: str) -> None:
         self.team, self.id, self.round = team, new_id(), 0
         self.authors: set[str] = set()
-        self.posts: dict[int, list[_Post]] = {}  # by the hash of the text, since a reducer may copy a message
+        self.posts: Recent[int, list[_Post]] = Recent(MAX_DELIVERIES)  # by the text's hash: a reducer may copy it
         self.inboxes: dict[str, Inbox] = {}
 
     def post(self, author: str, text: str, round: int) -> None:
         self.authors.add(author)
-        alike = self.posts[hash(text)] = self.posts.pop(hash(text), [])
+        alike = self.posts.use(hash(text), list)
         alike.append(_Post(author, round))
         del alike[:-MAX_DELIVERIES]
-        if len(self.posts) > MAX_DELIVERIES:
-            del self.posts[next(iter(self.posts))]
 
     def deliver(self, texts: list[str], agent: str, scope: Scope) -> Inbox:
         inbox = self.inboxes.get(agent) or self.inboxes.setdefault(agent, Inbox(self.team, agent))
@@ -57,7 +56,7 @@ class _Transcript:
 
 
 _by_run: WeakKeyDictionary[Scope, _Transcript] = WeakKeyDictionary()
-_by_thread: dict[tuple[str, str], _Transcript] = {}  # a checkpointer carries messages from one run to the next
+_by_thread: Recent[tuple[str, str], _Transcript] = Recent(_MAX_THREADS)  # a checkpointer carries messages between runs
 
 
 class AgentRun:
@@ -96,12 +95,7 @@ class AgentRun:
         team = agent_name(self._scope.turn.name or "LangGraph")
         if self._thread_id is None:
             return _by_run.get(self.graph) or _by_run.setdefault(self.graph, _Transcript(team))
-        key = team, str(self._thread_id)
-        transcript = _by_thread.pop(key, None) or _Transcript(team)
-        _by_thread[key] = transcript
-        if len(_by_thread) > _MAX_THREADS:
-            del _by_thread[next(iter(_by_thread))]
-        return transcript
+        return _by_thread.use((team, str(self._thread_id)), lambda: _Transcript(team))
 
 
 def _field(value: Any, name: str) -> Any:

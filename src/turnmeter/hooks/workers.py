@@ -9,7 +9,7 @@ from typing import Any
 
 from turnmeter.hooks.patches import Function, patch
 from turnmeter.recorder.scopes import NOWHERE, Scope, current_scope, visiting
-from turnmeter.recorder.turns import Turn
+from turnmeter.recorder.turns import open_turn
 
 _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
 
@@ -45,7 +45,7 @@ def _rebind(
     from turnmeter.hooks import ensure_recording
 
     ensure_recording()
-    turn = Turn("joined", name)
+    turn = open_turn("joined", name)
     turn.id, turn.outer_ids, turn.labels = id, outer, labels
     return _Bound(function, Scope(turn, agent, None))
 

@@ -1,26 +1,25 @@
 """Turns, agents and labels, as a client states them in request headers."""
 
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from urllib.parse import unquote
 
 from turnmeter.recorder.process import warn_once
+from turnmeter.recorder.recent import Recent
 from turnmeter.recorder.scopes import Scope, visiting
-from turnmeter.recorder.turns import Turn
+from turnmeter.recorder.turns import MAX_LABELS, Turn, open_turn, short_name
 
 PREFIXES = ("turnmeter-", "x-turnmeter-")
 MAX_TURNS = 10_000
 
 _MARKS = ("turn", "turn-id", "agent", "labels")
-_MAX_LABELS, _MAX_NAME_CHARS = 32, 200
 
 
 class MarkedTurns:
     """No header says that a turn is over, so its end is inferred, and only the most recent keep their budgets."""
 
     def __init__(self) -> None:
-        self._by_id: OrderedDict[str, Turn] = OrderedDict()
+        self._by_id: Recent[str, Turn] = Recent(MAX_TURNS)
 
     @contextmanager
     def entered(self, headers: Mapping[str, str]) -> Iterator[None]:
@@ -31,7 +30,7 @@ class MarkedTurns:
             warn_once("unknown_header", f"a request header was ignored; the proxy reads {known}")
         name, turn_id, agent = (_name(marks.get(mark, "")) or None for mark in ("turn", "turn-id", "agent"))
         # Like a framework's run, a turn with no id carries on whichever earlier turn its call follows from.
-        turn = self._identified(turn_id, name) if turn_id else Turn("framework", name)
+        turn = self._identified(turn_id, name) if turn_id else open_turn("framework", name)
         turn.labels = _labels(marks.get("labels", "")) or turn.labels
         try:
             with visiting(Scope(turn, agent, None)):
@@ -40,18 +39,15 @@ class MarkedTurns:
             turn.origin = "inferred"
 
     def _identified(self, turn_id: str, name: str | None) -> Turn:
-        turn = self._by_id[turn_id] = self._by_id.get(turn_id) or Turn("inferred", name)
-        self._by_id.move_to_end(turn_id)
+        turn = self._by_id.use(turn_id, lambda: open_turn("inferred", name))
         turn.id, turn.name = turn_id, turn.name or name
-        if len(self._by_id) > MAX_TURNS:
-            self._by_id.popitem(last=False)
         return turn
 
 
 def _labels(text: str) -> dict[str, str]:
-    pairs = (pair.partition("=") for pair in text.split(",")[:_MAX_LABELS])
+    pairs = (pair.partition("=") for pair in text.split(",")[:MAX_LABELS])
     return {_name(key): _name(value) for key, _, value in pairs if key.strip()}
 
 
 def _name(text: str) -> str:
-    return unquote(text.strip())[:_MAX_NAME_CHARS].encode(errors="replace").decode()
+    return short_name(unquote(text.strip()))

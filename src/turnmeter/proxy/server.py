@@ -18,7 +18,7 @@ from turnmeter.budgets import Budget, configured_budgets
 from turnmeter.errors import TurnmeterError
 from turnmeter.proxy.relay import MAX_HEADER_BYTES, Relay
 from turnmeter.proxy.upstreams import LOOPBACK, Upstream, proxy_exemption
-from turnmeter.recorder import exporter
+from turnmeter.recorder import export
 from turnmeter.recorder.alerts import configure_alerts
 from turnmeter.recorder.turns import set_budgets
 from turnmeter.recorder.writer import writer
@@ -84,7 +84,7 @@ def _recording(budget: Budget | None, run_id: str | None = None) -> Iterator[Non
     hooks.uninstall()  # under `turnmeter run`, our own requests to the upstream would be recorded as well
     set_budgets(configured_budgets() + ([budget] if budget else []))
     configure_alerts()
-    exporter.start_if_configured()
+    export.start_if_configured()
     try:
         writer.start()
     except ValueError as error:

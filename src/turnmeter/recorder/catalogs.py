@@ -1,18 +1,20 @@
 """The tool catalogs that this process sends. Each is parsed once, and written once per segment."""
 
 import os
-import time
 
 from msgspec import Raw
 from msgspec.json import encode
 from xxhash import xxh3_64_intdigest
 
-from turnmeter.events.calls import Catalog as CatalogEvent
+from turnmeter.events import calls as events
 from turnmeter.events.calls import DeclaredTool
+from turnmeter.recorder.clock import timestamp
 from turnmeter.recorder.process import new_id
+from turnmeter.recorder.recent import Recent
 from turnmeter.recorder.writer import writer
+from turnmeter.wire.framing import UNREADABLE
 from turnmeter.wire.request import Request
-from turnmeter.wire.tools import read_tools
+from turnmeter.wire.tools import Tool, read_tools
 
 # Set only by `turnmeter catalog`, the one command that may write tool definitions.
 CATALOG_FILE_VARIABLE = "TURNMETER_CATALOG_FILE"
@@ -20,37 +22,42 @@ _MAX_CATALOGS = 256
 
 
 class Catalog:
-    def __init__(self, raw: Raw) -> None:
-        tools = read_tools(raw)
-        in_prompt = [tool.definition for tool in tools if not tool.deferred]
-        self.tools = tuple(DeclaredTool(name=t.name, chars=len(t.definition), deferred=t.deferred) for t in tools)
+    def __init__(self, tools: list[Tool] | None) -> None:
+        """None for tools that could not be read."""
+        in_prompt = [tool.definition for tool in tools or () if not tool.deferred]
+        self.count = None if tools is None else len(tools)
         self.chars = sum(map(len, in_prompt))
         self.in_order = xxh3_64_intdigest(b"".join(in_prompt))
         self.in_any_order = xxh3_64_intdigest(b"".join(sorted(in_prompt)))
+        self._tools = tuple(
+            DeclaredTool(name=t.name, chars=len(t.definition), deferred=t.deferred) for t in tools or ()
+        )
         self._id: str | None = None
         self._written_in = -1
 
     def written_id(self) -> str | None:
         if self._written_in != writer.segment_number:
             self._id, self._written_in = new_id(), writer.segment_number
-            writer.write(CatalogEvent(started_at=time.time(), catalog_id=self._id, tools=self.tools))
+            writer.write(events.Catalog(started_at=timestamp(), catalog_id=self._id, tools=self._tools))
         return self._id
 
 
-NO_TOOLS = Catalog(Raw(b"[]"))
-_known: dict[int, Catalog] = {}
+NO_TOOLS, _UNREAD = Catalog([]), Catalog(None)
+_known: Recent[int, Catalog] = Recent(_MAX_CATALOGS)
 _dumped: set[tuple[int, str | None]] = set()
 _dump_path = os.environ.get(CATALOG_FILE_VARIABLE)
 
 
 def catalog_of(request: Request, agent: str | None) -> Catalog:
+    if request.unread:
+        return _UNREAD
     fingerprint = xxh3_64_intdigest(request.tools)
-    catalog = _known.get(fingerprint)
-    if catalog is None:
-        if len(_known) >= _MAX_CATALOGS:
-            _known.clear()
-        catalog = _known[fingerprint] = Catalog(request.tools)
-    if _dump_path and catalog.tools and (fingerprint, agent) not in _dumped:
+    if (catalog := _known.get(fingerprint)) is None:
+        try:
+            catalog = _known[fingerprint] = Catalog(read_tools(request.tools))
+        except UNREADABLE:  # such as a description cut in the middle of an emoji
+            return _UNREAD
+    if _dump_path and catalog.count and (fingerprint, agent) not in _dumped:
         _dumped.add((fingerprint, agent))
         with open(_dump_path, "ab", buffering=0) as file:
             tools = bytes(request.tools).replace(b"\n", b" ")

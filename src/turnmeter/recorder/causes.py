@@ -2,13 +2,14 @@
 
 import re
 import sys
+import time
 from collections.abc import Mapping
 from types import FrameType
 
 from msgspec import Struct
 
 from turnmeter.events.calls import Cause
-from turnmeter.recorder.conversations import Conversations
+from turnmeter.recorder.conversations import conversations
 from turnmeter.recorder.prompts import Prompt
 from turnmeter.recorder.scopes import Scope
 from turnmeter.recorder.steps import Step
@@ -27,9 +28,11 @@ _REASK_OPENINGS = {
     "Validation feedback:": "pydantic-ai",
 }
 _OPENINGS = tuple(_REASK_OPENINGS)
-_COMPLAINT = (
-    r"(?i)validation (error|fail)|failed (to parse|to validate|validation)|could not (be )?parse|JSONDecodeError"
-    r"|invalid (json|output|response|answer|format)|(not|n't) (a )?valid|(was|is) invalid|not match the (schema|format)"
+_COMPLAINTS = (
+    *("validation error", "validation fail", "failed to validate", "failed validation", "jsondecodeerror"),
+    *("failed to parse", "could not parse", "could not be parse", "not match the schema", "not match the format"),
+    *("invalid json", "invalid output", "invalid response", "invalid answer", "invalid format"),
+    *("not valid", "not a valid", "n't valid", "n't a valid", "was invalid", "is invalid"),
 )
 _TOO_FAST_TO_TYPE_SECONDS = 1.0
 _OUTPUT_TOOL = "final_result"  # pydantic-ai's
@@ -60,43 +63,40 @@ class Why(Struct, gc=False):
     layer: str | None = None
 
 
-def explain(
-    conversations: Conversations,
-    step: Step,
-    prompt: Prompt,
-    scope: Scope | None,
-    headers: Mapping[str, str],
-    now: float,
-) -> Why:
+FIRST = Why("first")
+
+
+def explain(step: Step, prompt: Prompt, scope: Scope | None, headers: Mapping[str, str]) -> Why:
+    """The caller holds the lock."""
     turn = scope.turn if scope else None
     rejected = scope.take_rejection() if scope and scope.rejections else None
     if step.last_input in conversations.failures:
         sdk = _retrying_sdk(headers)
-        if failed := conversations.repeated_by(step, turn, sdk is not None, now):
+        if failed := conversations.repeated_by(step, turn, sdk is not None):
             if sdk:
                 return Why("transport_retry", failed, failed.failure, sdk)
             cause: Cause = "resend" if failed.model == step.model else "fallback"
             return Why(cause, failed, failed.failure, rejected.layer if rejected else _layer(cause, headers))
-    last = prompt.new[-1] if prompt.new else None
-    earlier = None
-    if last and len(prompt.new) > 1 and last.kind == USER and (last.text.startswith(_OPENINGS) or _complains(last)):
+    earlier, continues = None, prompt.reply or step.follows
+    if len(prompt.new) > 1 and _asks_again(prompt.new[-1]):
         earlier = conversations.asked_again_by(step, prompt)
-    if earlier is None and (prompt.reply or step.follows):
+    if continues and not earlier:
         earlier = conversations.answered_by(step, prompt, turn)
     if rejected:
         return Why("reask", earlier, rejected.error_type, rejected.layer)
-    if not (earlier or prompt.reply or step.follows):
-        return Why("first")
-    if last is None:
+    if not (earlier or continues):
+        return FIRST
+    if not prompt.new:
         return Why("tool_result" if earlier and earlier.stop_reason in _PAUSES else "first", earlier)
-    return _explain_continuation(step, prompt, earlier, scope, now)
+    return _explain_continuation(step, prompt, earlier, scope)
 
 
-def _explain_continuation(step: Step, prompt: Prompt, earlier: Step | None, scope: Scope | None, now: float) -> Why:
+def _explain_continuation(step: Step, prompt: Prompt, earlier: Step | None, scope: Scope | None) -> Why:
     last, results = prompt.new[-1], prompt.results()
     # A person who pastes a validation error as a new question has not rejected an answer.
     by_program = earlier is not None and (
-        now - earlier.ended < _TOO_FAST_TO_TYPE_SECONDS or (scope is not None and earlier.turn is scope.turn)
+        time.monotonic() - earlier.ended < _TOO_FAST_TO_TYPE_SECONDS
+        or (scope is not None and earlier.turn is scope.turn)
     )
     for part in (*results, last):
         if part.text.startswith(_OPENINGS) and (by_program or _is_library_text(part)):
@@ -120,8 +120,12 @@ def _is_library_text(part: Part) -> bool:
     return not part.text.startswith("Validation ") or "Recall the function" in part.text
 
 
+def _asks_again(part: Part) -> bool:
+    return part.kind == USER and (part.text.startswith(_OPENINGS) or _complains(part))
+
+
 def _complains(part: Part) -> bool:
-    return re.search(_COMPLAINT, part.text[:200]) is not None
+    return any(map(part.text[:200].lower().__contains__, _COMPLAINTS))
 
 
 def _retrying_sdk(headers: Mapping[str, str]) -> str | None:

@@ -1,6 +1,7 @@
 """Finds the earlier call that a request follows from, without ever merging two conversations."""
 
 import threading
+import time
 import weakref
 from collections import deque
 from itertools import islice
@@ -20,6 +21,9 @@ class Conversations:
     """The latest finished calls. The caller holds the lock."""
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self.failures: dict[bytes, list[Step]] = {}
         self._successes: dict[bytes, list[Step]] = {}
         self._by_id: dict[str, Step] = {}
@@ -28,7 +32,8 @@ class Conversations:
     def add(self, step: Step) -> None:
         (self.failures if step.failure else self._successes).setdefault(step.last_input, []).append(step)
         for key in step.ids:
-            self._by_id[key] = step
+            if key:
+                self._by_id[key] = step
         self._steps.append(step)
         if len(self._steps) > MAX_STEPS:
             self._forget(self._steps.popleft())
@@ -40,15 +45,15 @@ class Conversations:
         if not alike:
             del index[step.last_input]
         for key in step.ids:
-            if self._by_id.get(key) is step:
+            if key and self._by_id.get(key) is step:
                 del self._by_id[key]
 
-    def repeated_by(self, step: Step, turn: Turn | None, sdk_retry: bool, now: float) -> Step | None:
+    def repeated_by(self, step: Step, turn: Turn | None, sdk_retry: bool) -> Step | None:
         """The failed call that `step` sends again. The same prompt from a worker running beside it is no repeat."""
-        window = _SDK_RETRY_SECONDS if sdk_retry else _RESEND_SECONDS
+        since = time.monotonic() - (_SDK_RETRY_SECONDS if sdk_retry else _RESEND_SECONDS)
         from_elsewhere = None
         for failed in islice(reversed(self.failures[step.last_input]), _MAX_CANDIDATES):
-            if failed.answered or now - failed.ended > window or not _may_continue(failed.turn, turn):
+            if failed.answered or failed.ended < since or not _may_continue(failed.turn, turn):
                 continue
             same = (failed.history, failed.system, failed.follows) == (step.history, step.system, step.follows)
             # Another provider spells the same history differently.
@@ -73,10 +78,11 @@ class Conversations:
             return None
         opening, call = prompt.quoted_reply()
         call_id = call.call_id if call else None
-        tail = prompt.digest_before(prompt.reply_at)
-        candidates = self._successes.get(tail, [])[: -_MAX_CANDIDATES - 1 : -1]
+        candidates = self._successes.get(prompt.asked, [])[: -_MAX_CANDIDATES - 1 : -1]
         by_id = self._by_id.get(call_id) if call_id else None
-        if by_id and (by_id.last_input == tail or (len(call_id or "") >= _UNIQUE_ID_CHARS and not by_id.answered)):
+        if by_id and (
+            by_id.last_input == prompt.asked or (len(call_id or "") >= _UNIQUE_ID_CHARS and not by_id.answered)
+        ):
             candidates.insert(0, by_id)
         best, best_rank = None, (False,) * 5
         for earlier in candidates:
@@ -96,6 +102,9 @@ class Conversations:
                     if all(rank):
                         break
         return best
+
+
+conversations = Conversations()
 
 
 def _may_continue(earlier: Turn, turn: Turn | None) -> bool:

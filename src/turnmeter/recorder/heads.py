@@ -1,32 +1,31 @@
-"""Reads a long conversation without parsing again the messages that it has sent before.
+"""The first messages of long conversations, summarised once and then recognised by the hash of their bytes."""
 
-An agent sends its whole history on every call. Hashing those bytes is twenty times faster than parsing them, so the
-head of the list of messages is summarised once, recognised by its hash, and cut out of later bodies.
-"""
-
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Iterator
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 from xxhash import xxh3_64_intdigest
 
-from turnmeter.recorder.prompts import DIGEST_BYTES, NOTHING, Prompt, Summary, summarise
-from turnmeter.wire.request import Request
-from turnmeter.wire.routes import Route, read_request
+from turnmeter.recorder.prompts import DIGEST_BYTES, NOTHING, Prompt, Summary
+from turnmeter.recorder.recent import Recent
+from turnmeter.wire.request import Part
 
-MIN_BODY_BYTES = 8192
 _LIST_KEYS = {"openai-responses": b'"input":', "gemini": b'"contents":'}
 _OPENING_BYTES, _ENDING_BYTES = 512, 64
-_SETTLING_MESSAGES = 4  # the last few still change, as cache markers move on
-_MIN_GAIN_MESSAGES = 4
-_MAX_HEADS = 1024
+_SETTLING_MESSAGES = 5  # the last few still change, as cache markers move on
+_MIN_GAIN_MESSAGES = 6
+_MAX_PROBES = 256
+_MAX_CONVERSATIONS = 1024
 
 
-class _Head(NamedTuple):
+class Head(Struct, gc=False):
+    """The start of a body's list of messages. It is empty where none of them is known yet."""
+
+    api: str
+    start: int
+    opening: int  # the hash of its first bytes
     size: int  # in bytes, up to the start of the next message
-    ending: int  # the hash of its last bytes, which rules out most heads at once
-    whole: int
+    digest: int
     summary: Summary
 
 
@@ -37,58 +36,58 @@ class _Lists(Struct, gc=False):
 
 
 _decode_lists = Decoder(_Lists).decode
-_heads: dict[tuple[str, int], list[_Head]] = {}  # by API and opening bytes
-_count = 0
+_latest_sizes: Recent[int, int] = Recent(_MAX_CONVERSATIONS)  # by opening
+_endings: Recent[int, None] = Recent(4 * _MAX_CONVERSATIONS)  # they rule out a size without hashing all of it
+_summaries: Recent[tuple[str, int], Summary] = Recent(_MAX_CONVERSATIONS)  # by API and digest
 
 
-def read_prompt(route: Route, body: bytes | None) -> tuple[Request, Prompt] | None:
-    """None if this is no model call."""
-    if body and len(body) >= MIN_BODY_BYTES and (start := _list_start(route, body)):
-        opening = route.api, xxh3_64_intdigest(body[start : start + _OPENING_BYTES])
-        if (heads := _heads.get(opening)) is None:  # a request that is sent only once is not worth summarising
-            _make_room()
-            _heads[opening] = []
-        elif found := _read_after_head(route, body, start, heads):
-            return found
-    request = read_request(route, body)
-    return (request, Prompt(request)) if request else None
-
-
-def _list_start(route: Route, body: bytes) -> int | None:
-    key = _LIST_KEYS.get(route.api, b'"messages":')
-    after = body.find(key) + len(key)
-    bracket = body.find(b"[", after, after + 2)
-    return bracket + 1 if after >= len(key) and bracket >= 0 else None
-
-
-def _read_after_head(route: Route, body: bytes, start: int, heads: list[_Head]) -> tuple[Request, Prompt] | None:
-    messages = memoryview(body)[start:]
-    head = next((each for each in heads[::-1] if _begins_with(messages, each)), None)
-    before, rest = (head.summary, body[:start] + messages[head.size :]) if head else (NOTHING, body)
-    request = read_request(route, rest)
-    if request is None or request.unread:
+def find(api: str, body: bytes, end: int) -> Head | None:
+    """A known head before `end`. None for messages that are new, since most of those are never sent again."""
+    key = _LIST_KEYS.get(api, b'"messages":')
+    found = body.find(key, 0, end)
+    if found < 0 or not (start := body.find(b"[", found, found + len(key) + 2) + 1):
         return None
-    prompt = Prompt(request, before, partial(read_request, route, body) if head else None)
-    if not prompt.reply or prompt.reply_at <= len(before.history) // DIGEST_BYTES:
-        return None if head else (request, prompt)  # the last reply must be read whole, with what it answered
-    last_asked = request.parts[-len(prompt.new) - len(prompt.reply) - 1]
-    settled = min(last_asked.message - 1, request.parts[-1].message - _SETTLING_MESSAGES)
-    if settled >= _MIN_GAIN_MESSAGES and (gained := _size_of(settled, rest, start)):
-        summary = summarise([part for part in request.parts if 0 < part.message <= settled], before)
-        if summary.history:
-            size = (head.size if head else 0) + gained
-            _make_room(replaces=head is not None)
-            longer = _Head(size, _ending(messages, size), xxh3_64_intdigest(messages[:size]), summary)
-            heads[:] = [*(each for each in heads if each is not head), longer]
-    return request, prompt
+    opening = xxh3_64_intdigest(body[start : start + _OPENING_BYTES])
+    if (latest_size := _latest_sizes.get(opening)) is None:
+        _latest_sizes[opening] = 0
+        return None
+    for size in _likely_sizes(latest_size, body, start, end):
+        if _ending(body, start, size) in _endings:
+            digest = xxh3_64_intdigest(memoryview(body)[start : start + size])
+            if summary := _summaries.get((api, digest)):
+                return Head(api, start, opening, size, digest, summary)
+    return Head(api, start, opening, 0, 0, NOTHING)
 
 
-def _ending(messages: memoryview, size: int) -> int:
-    return xxh3_64_intdigest(messages[max(size - _ENDING_BYTES, 0) : size])
+def extend(head: Head, body: bytes, rest: bytes, parts: list[Part], prompt: Prompt) -> None:
+    """Remember a longer head, if enough messages have settled. `rest` is the body less `head`, and has these parts."""
+    asked = parts[-len(prompt.new) - len(prompt.reply) - 1]
+    settled = min(asked.message - 1, parts[-1].message - _SETTLING_MESSAGES)
+    if settled < _MIN_GAIN_MESSAGES or (gained := _size_of(settled, rest, head.start)) is None:
+        return
+    apart, later = [part for part in parts if not part.message], [part for part in parts if part.message > settled]
+    chars = prompt.chars.copy()
+    for part in apart + later:
+        chars[part.kind] -= len(part.text)
+    if history := prompt.history[: -len(later) * DIGEST_BYTES]:
+        size = _latest_sizes[head.opening] = head.size + gained
+        digest = xxh3_64_intdigest(memoryview(body)[head.start : head.start + size])
+        _endings[_ending(body, head.start, size)] = None
+        _summaries.pop((head.api, head.digest), None)
+        _summaries[head.api, digest] = Summary(prompt.system[len(apart) * DIGEST_BYTES :], history, chars)
 
 
-def _begins_with(messages: memoryview, head: _Head) -> bool:
-    return _ending(messages, head.size) == head.ending and xxh3_64_intdigest(messages[: head.size]) == head.whole
+def _likely_sizes(latest: int, body: bytes, start: int, end: int) -> Iterator[int]:
+    """Conversations that share a system prompt open alike. Another one's head ends where some JSON object starts."""
+    yield latest
+    for _ in range(_MAX_PROBES):
+        if (end := body.rfind(b'{"', start, end)) <= start:
+            return
+        yield end - start
+
+
+def _ending(body: bytes, start: int, size: int) -> int:
+    return xxh3_64_intdigest(body[start + max(size - _ENDING_BYTES, 0) : start + size], size)
 
 
 def _size_of(count: int, body: bytes, start: int) -> int | None:
@@ -103,11 +102,3 @@ def _size_of(count: int, body: bytes, start: int) -> int | None:
     separator = 2 if body.startswith(b", ", start + len(messages[0])) else 1
     size = sum(map(len, messages[:count])) + count * separator
     return size if body.startswith(messages[count], start + size) else None
-
-
-def _make_room(replaces: bool = False) -> None:
-    global _count
-    _count += not replaces
-    if _count > _MAX_HEADS:
-        _heads.clear()
-        _count = 0

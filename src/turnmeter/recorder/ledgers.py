@@ -4,6 +4,8 @@ import time
 from collections.abc import Callable
 from functools import cache
 
+from msgspec import Struct
+
 from turnmeter.budgets import Budget, Receipt
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.calls import Call, Usage
@@ -14,17 +16,25 @@ CHARS_PER_TOKEN = 4
 _RECEIPT_CALLS = 20
 
 
-class Ledger:
-    __slots__ = ("breached", "budget", "calls", "cost_usd", "latest_calls", "limits", "started", "tokens")
+class Ledger(Struct, gc=False, eq=False):
+    budget: Budget
+    started: float
+    depth: int  # that of the turn which it stops
+    calls: int = 0
+    tokens: int = 0
+    cost_usd: float | None = 0.0
+    latest_calls: tuple[Call, ...] = ()
+    breached: tuple[tuple[Limit, bool], ...] = ()
 
-    def __init__(self, budget: Budget, limits: list[tuple[Limit, float]], started: float) -> None:
-        self.budget = budget
-        self.limits = limits
-        self.started = started
-        self.calls = self.tokens = 0
-        self.cost_usd: float | None = 0.0
-        self.latest_calls: tuple[Call, ...] = ()
-        self.breached: tuple[tuple[Limit, bool], ...] = ()
+    def has_room(self) -> bool:
+        """True if no limit is reached, which is quicker to tell than which one is."""
+        budget = self.budget
+        return (
+            (budget.max_calls is None or self.calls < budget.max_calls)
+            and (budget.max_tokens is None or self.tokens < budget.max_tokens)
+            and (budget.max_usd is None or (self.cost_usd is not None and self.cost_usd < budget.max_usd))
+            and (budget.max_seconds is None or time.monotonic() - self.started < budget.max_seconds)
+        )
 
     def spent(self, limit: Limit) -> float | None:
         """None if it cannot be known."""

@@ -2,12 +2,10 @@
 
 from xxhash import xxh3_64_intdigest
 
-from turnmeter.events.calls import CacheBreak, Call, Usage
-from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt
-from turnmeter.recorder.steps import Step
-from turnmeter.wire.request import MEDIA, SYSTEM
-
-Prefix = tuple[CacheBreak | None, int | None, int]  # the break, the rewritten message, and the characters kept
+from turnmeter.events.calls import Call, Usage
+from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt, text_chars
+from turnmeter.recorder.steps import Prefix, Step
+from turnmeter.wire.request import SYSTEM
 
 _MAX_ENTRIES = 4096
 _SHORT_LIFETIME_SECONDS, _LONG_LIFETIME_SECONDS = 300, 3600
@@ -52,7 +50,7 @@ def compare_with_earlier(step: Step, prompt: Prompt, earlier: Step) -> Prefix:
     if earlier.history is not None:
         return _compare_history(step, prompt, earlier, earlier.history)
     # Another call has followed from the earlier one, of which only the size is still known.
-    if step.catalog.chars + sum(prompt.chars) - prompt.chars[MEDIA] < earlier.prompt_chars:
+    if step.prompt_chars < earlier.prompt_chars:
         return "history_rewritten", None, step.catalog.chars + prompt.chars[SYSTEM]
     return None, None, earlier.prompt_chars
 
@@ -72,24 +70,27 @@ def _compare_history(step: Step, prompt: Prompt, earlier: Step, history: bytes) 
         return None, None, earlier.prompt_chars
     offsets = range(0, len(history), DIGEST_BYTES)
     differs = (at for at in offsets if prompt.history[at : at + DIGEST_BYTES] != history[at : at + DIGEST_BYTES])
-    index = min(next(differs) // DIGEST_BYTES, len(prompt.parts) - 1)
-    kept = sum(len(part.text) for part in (*prompt.system_parts, *prompt.parts[:index]) if part.kind != MEDIA)
-    return "history_rewritten", prompt.parts[index].message, step.catalog.chars + kept
+    index = min((len(prompt.system) + next(differs)) // DIGEST_BYTES, len(prompt.parts) - 1)
+    return "history_rewritten", prompt.parts[index].message, step.catalog.chars + sum(text_chars(prompt.parts[:index]))
 
 
-def has_expired(step: Step, call: Call, usage: Usage) -> bool:
-    """Some of it may still be read, since other conversations keep the catalog and the system prompt warm."""
-    read_chars = (usage.cache_read_tokens or 0) / (usage.input_tokens or 1) * step.prompt_chars
-    idle_too_long = (call.wait_ms or 0) > (step.cache_seconds or 0) * 1000
-    return idle_too_long and not call.cache_break and read_chars <= call.stable_prefix_chars / 2
-
-
-def cache_seconds(usage: Usage, earlier: float | None) -> float | None:
-    """How long the provider probably keeps this call's prefix; None if it shows no sign of caching."""
+def note_cache_use(step: Step, call: Call, usage: Usage) -> None:
+    """Note how long the provider probably keeps this call's prefix, and whether it had let the last one go."""
+    if step.cache_seconds and _has_expired(step, call, usage):
+        call.cache_break = "probably_expired"
     if usage.cache_write_1h_tokens:
-        return _LONG_LIFETIME_SECONDS
-    if usage.cache_read_tokens or usage.cache_write_tokens:
-        return earlier or _SHORT_LIFETIME_SECONDS
-    # Providers that cache automatically report reads, but no writes.
-    automatic = usage.cache_write_tokens is None and usage.cache_read_tokens is not None
-    return _SHORT_LIFETIME_SECONDS if automatic and (usage.input_tokens or 0) >= _AUTOMATIC_CACHE_TOKENS else None
+        step.cache_seconds = _LONG_LIFETIME_SECONDS
+    elif usage.cache_read_tokens or usage.cache_write_tokens:
+        step.cache_seconds = step.cache_seconds or _SHORT_LIFETIME_SECONDS
+    else:  # providers that cache automatically report reads, but no writes
+        large = (usage.input_tokens or 0) >= _AUTOMATIC_CACHE_TOKENS
+        automatic = large and usage.cache_write_tokens is None and usage.cache_read_tokens is not None
+        step.cache_seconds = _SHORT_LIFETIME_SECONDS if automatic else None
+
+
+def _has_expired(step: Step, call: Call, usage: Usage) -> bool:
+    """Some of it may still be read, since other conversations keep the catalog and the system prompt warm."""
+    if call.cache_break or (call.wait_ms or 0) <= (step.cache_seconds or 0) * 1000:
+        return False
+    read_chars = (usage.cache_read_tokens or 0) / (usage.input_tokens or 1) * step.prompt_chars
+    return read_chars <= call.stable_prefix_chars / 2

@@ -9,7 +9,7 @@ from xxhash import xxh3_64_hexdigest
 # Re-entrant, because the garbage collector may close an abandoned stream while the lock is held.
 lock = threading.RLock()
 
-_prefix = os.urandom(8).hex()
+_prefix, _salt = os.urandom(8).hex(), os.urandom(16)
 _serial = count()
 _warned: set[str] = set()
 
@@ -21,7 +21,7 @@ def new_event_id() -> str:
 
 def new_id() -> str:
     """Scattered, so that its first few digits are enough to name it."""
-    return xxh3_64_hexdigest(new_event_id().encode())
+    return xxh3_64_hexdigest(_salt, next(_serial))
 
 
 def warn_once(name: str, message: str) -> None:
@@ -33,8 +33,8 @@ def warn_once(name: str, message: str) -> None:
 
 
 def _forked() -> None:
-    global _prefix
-    _prefix = os.urandom(8).hex()
+    global _prefix, _salt
+    _prefix, _salt = os.urandom(8).hex(), os.urandom(16)
     lock._at_fork_reinit()  # type: ignore[attr-defined]
 
 

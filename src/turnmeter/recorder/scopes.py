@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from itertools import count
 from types import TracebackType
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from turnmeter.budgets import BudgetExceeded
-from turnmeter.recorder.process import lock
-from turnmeter.recorder.turns import Turn
+from turnmeter.recorder.turns import NO_TURN, Turn, open_turn
 from turnmeter.recorder.writer import internal_error
+
+if TYPE_CHECKING:
+    from turnmeter.recorder.mail.inboxes import Inbox
 
 # A task that outlives its turn stays in it this long. Any longer, and it is a worker that the turn happened to start.
 _LINGER_SECONDS = 60.0
@@ -29,6 +31,7 @@ class Rejected(NamedTuple):
 class Scope:
     left = False  # it may still be set in a context that we could not clean
     linger_seconds = _LINGER_SECONDS
+    inboxes: "dict[str, Inbox] | None" = None
 
     def __init__(self, turn: Turn, agent: str | None, outer: "Scope | None") -> None:
         self.turn = turn
@@ -57,7 +60,7 @@ class Scope:
         return time.monotonic() - closed_at >= (_LINGER_SECONDS if self.turn.stopped else self.linger_seconds)
 
 
-NOWHERE = Scope(Turn("inferred"), None, None)  # hides every scope, those that finders know included
+NOWHERE = Scope(NO_TURN, None, None)  # hides every scope, those that finders know included
 scope_variable: ContextVar[Scope | None] = ContextVar("turnmeter.scope", default=None)
 last_turn: ContextVar[Turn | None] = ContextVar("turnmeter.last_turn", default=None)
 # For frameworks that keep their own context, such as LangChain.
@@ -83,7 +86,7 @@ def framework_scope(name: str | None, agent: str | None, outer: Scope | None) ->
     """A framework's run opens a turn, or is an agent's part of the turn that is open. Says if it opened one."""
     if outer and (outer.turn.closed_at is None or outer.turn.stopped):
         return Scope(outer.turn, agent or outer.agent, outer), False
-    turn = Turn("framework", name, outer.turn if outer else None)
+    turn = open_turn("framework", name, outer.turn if outer else None)
     turn.agent = agent or turn.agent
     return Scope(turn, turn.agent, outer), True
 
@@ -102,6 +105,17 @@ def leave(scope: Scope, closes_turn: bool, error: BaseException | None) -> None:
             last_turn.set(scope.turn)
     if stopped and replace:
         raise BudgetExceeded(*stopped.args) from error
+
+
+@contextmanager
+def leaving(scope: Scope, closes_turn: bool) -> Iterator[None]:
+    """Around a generator, which is in its scope only while it runs: between its items, the caller's calls are not."""
+    try:
+        yield
+    except BaseException as error:
+        leave(scope, closes_turn, None if isinstance(error, GeneratorExit) else error)
+        raise
+    leave(scope, closes_turn, None)
 
 
 class Region:
@@ -162,5 +176,4 @@ def refuse_retry() -> None:
     """Called where a library is about to sleep and try again: a retry that would be refused is refused now."""
     turn, agent = working_turn()
     if turn and time.monotonic() - turn.failed_at < _JUST_FAILED_SECONDS:
-        with lock:
-            turn.refuse_if_spent(turn.accounts_for(agent), agent)
+        turn.refuse_if_spent(agent)

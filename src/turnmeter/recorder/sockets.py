@@ -4,9 +4,9 @@ import re
 from urllib.parse import parse_qsl, urlsplit
 
 from turnmeter.budgets import BudgetExceeded
-from turnmeter.recorder.attempts import Attempt
+from turnmeter.recorder.attempts import Attempt, begin_read
 from turnmeter.recorder.process import new_id
-from turnmeter.recorder.prompts import Prompt
+from turnmeter.recorder.prompts import prompt_of
 from turnmeter.recorder.writer import internal_error, not_observed
 from turnmeter.wire.framing import UNREADABLE
 from turnmeter.wire.openai_socket import Envelope, Session, read_envelope
@@ -63,7 +63,8 @@ class Socket:
     def _begin(self, request: Request, envelope: Envelope) -> _Open:
         if len(self._open) >= _MAX_OPEN_RESPONSES:
             self._open.pop(0).attempt.cancel()
-        self._open.append(opened := _Open(Attempt(request, Prompt(request), self._host, {}, None), envelope.stream_id))
+        attempt = begin_read(request, prompt_of(request.parts), self._host, {}, None)
+        self._open.append(opened := _Open(attempt, envelope.stream_id))
         opened.attempt.respond(_SWITCHED_PROTOCOLS, {}, None)
         return opened
 

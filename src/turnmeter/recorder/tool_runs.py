@@ -5,6 +5,7 @@ import time
 from msgspec.json import Encoder
 
 from turnmeter.events.turns import ToolRun
+from turnmeter.recorder.clock import ms_between, timestamp
 from turnmeter.recorder.scopes import Scope, current_scope, working_turn
 from turnmeter.recorder.writer import internal_error, writer
 from turnmeter.wire.reply import tool_name
@@ -20,7 +21,7 @@ class ToolTimer:
     error_type: str | None = None
 
     def __init__(self, tool: str, arguments: object, scope: Scope | None = None) -> None:
-        self._run = ToolRun(started_at=round(time.time(), 6), tool=tool_name(tool), argument_chars=chars(arguments))
+        self._run = ToolRun(started_at=timestamp(), tool=tool_name(tool), argument_chars=chars(arguments))
         turn, agent = (scope.turn, scope.agent) if scope else working_turn()
         if turn and (turn.awaits_tools or scope or current_scope()):
             turn.stamp(self._run, agent)
@@ -37,7 +38,7 @@ class ToolTimer:
 
     def finish(self, error: BaseException | None = None) -> None:
         try:
-            self._run.duration_ms = round((time.monotonic() - self._started) * 1000, 1)
+            self._run.duration_ms = ms_between(self._started, time.monotonic())
             self._run.error_type = type(error).__name__ if error else self.error_type
             self._run.result_chars = None if self._run.error_type else chars(self._result)
             writer.write(self._run)

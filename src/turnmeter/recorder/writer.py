@@ -11,6 +11,7 @@ from typing import Literal, get_args
 from turnmeter import segments
 from turnmeter.events.base import Event
 from turnmeter.events.turns import Gap
+from turnmeter.recorder.clock import timestamp
 from turnmeter.recorder.process import lock, new_event_id, warn_once
 
 Sink = Literal["file", "stdout", "stderr", "logging"]
@@ -112,7 +113,7 @@ class Writer:
         if self._lost and (not self._blocked or now >= self._next_loss_report):
             self._next_loss_report = now + _REPORT_LOSS_SECONDS
             for reason, count in list(self._lost.items()):
-                gap = Gap(started_at=time.time(), kind="lost", reason=reason, count=count)
+                gap = Gap(started_at=timestamp(), kind="lost", reason=reason, count=count)
                 gap.event_id, gap.run_id = new_event_id(), self.run_id
                 if self._report(gap):
                     del self._lost[reason]
@@ -165,7 +166,7 @@ def internal_error(error: Exception) -> None:
 
 def not_observed(reason: str, what: str) -> None:
     warn_once(reason, f"{what} cannot be observed: its calls are neither recorded nor held to budgets")
-    writer.write(Gap(started_at=time.time(), kind="not_observed", reason=reason))
+    writer.write(Gap(started_at=timestamp(), kind="not_observed", reason=reason))
 
 
 writer = Writer()

@@ -133,7 +133,7 @@ _decode_event = Decoder(_Event, strict=False).decode
 class AnthropicReply(Reply):
     _reported: _Usage | None = None
     _hosted: hosted.Started | None = None  # the MCP call whose block is open
-    _chars_before_hosted = 0
+    _chars_before_hosted: int = 0
 
     def read(self, document: bytes) -> None:
         event = _decode_event(document)

@@ -4,12 +4,18 @@ import re
 import struct
 from collections.abc import Callable
 
-from msgspec import DecodeError
+from msgspec import DecodeError, Struct, field
 from msgspec.json import encode
 
 MAX_DOCUMENT_BYTES = 128 * 2**20
 _MAX_SPLIT_EVENT_BYTES = 2**16
 UNREADABLE = (DecodeError, UnicodeDecodeError, RecursionError)
+
+_FRAME_OVERHEAD = 16  # two lengths and two checksums
+
+_structure = re.compile(rb'[{}"]').search
+_string_body = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL).match
+_frame_name = re.compile(rb":(event-type|exception-type|error-code)\x07\x00(.)", re.DOTALL).search
 
 Read = Callable[[bytes], None]
 
@@ -22,14 +28,11 @@ class Damaged(Exception):
     """The body breaks the rules of its framing or its compression."""
 
 
-class Whole:
+class Whole(Struct, gc=False):
     """A plain body, read when it ends."""
 
-    __slots__ = ("_held", "_read")
-
-    def __init__(self, read: Read) -> None:
-        self._read = read
-        self._held = bytearray()
+    _read: Read
+    _held: bytearray = field(default_factory=bytearray)
 
     def feed(self, chunk: bytes) -> None:
         self._held += chunk
@@ -49,11 +52,8 @@ class Whole:
 class Lines(Whole):
     """Server-sent events, or a document on each line."""
 
-    __slots__ = ("_event", "_unfinished")
-
-    def __init__(self, read: Read) -> None:
-        super().__init__(read)
-        self._event = self._unfinished = b""
+    _event: bytes = b""
+    _unfinished: bytes = b""
 
     def feed(self, chunk: bytes) -> None:
         if self._held or chunk[-1:] != b"\n":
@@ -86,26 +86,21 @@ class Lines(Whole):
 class Array(Whole):
     """The objects of a JSON array, which is how Gemini streams without `alt=sse`."""
 
-    __slots__ = ("_depth", "_in_string", "_scanned")
-    _structure = re.compile(rb'[{}"]').search
-    _string_body = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL).match
-
-    def __init__(self, read: Read) -> None:
-        super().__init__(read)
-        self._depth = self._scanned = 0
-        self._in_string = False
+    _depth: int = 0
+    _scanned: int = 0
+    _in_string: bool = False
 
     def feed(self, chunk: bytes) -> None:
         super().feed(chunk)
         held = self._held
         while True:
             if self._in_string:
-                body = self._string_body(held, self._scanned)
+                body = _string_body(held, self._scanned)
                 self._scanned = body.end() if body else self._scanned
                 if held[self._scanned : self._scanned + 1] != b'"':
                     return
                 self._scanned, self._in_string = self._scanned + 1, False
-            found = self._structure(held, self._scanned)
+            found = _structure(held, self._scanned)
             if found is None:
                 self._scanned = len(held)
                 return
@@ -124,22 +119,18 @@ class Array(Whole):
 class AwsFrames(Whole):
     """AWS's binary event stream. Each payload is passed on under its event's name."""
 
-    __slots__ = ()
-    _OVERHEAD = 16  # two lengths and two checksums
-    _name = re.compile(rb":(event-type|exception-type|error-code)\x07\x00(.)", re.DOTALL).search
-
     def feed(self, chunk: bytes) -> None:
         super().feed(chunk)
         held = self._held
-        while len(held) >= self._OVERHEAD:
+        while len(held) >= _FRAME_OVERHEAD:
             size, header_size = struct.unpack_from(">II", held)
-            if not self._OVERHEAD <= size <= MAX_DOCUMENT_BYTES:
+            if not _FRAME_OVERHEAD <= size <= MAX_DOCUMENT_BYTES:
                 raise Damaged
             if len(held) < size:
                 return
             headers, payload = bytes(held[12 : 12 + header_size]), bytes(held[12 + header_size : size - 4])
             del held[:size]
-            if found := self._name(headers):
+            if found := _frame_name(headers):
                 name = encode(headers[found.end() : found.end() + found[2][0]].decode("latin-1"))
                 is_event = found[1] == b"event-type"
                 self._emit(b"{%b:%b}" % (name, payload) if is_event else b'{"error":{"type":%b}}' % name)
@@ -148,10 +139,8 @@ class AwsFrames(Whole):
         pass
 
 
-def choose_framing(start: bytes, read: Read, stream: bool, line_per_document: bool) -> Whole:
+def choose_framing(start: bytes, read: Read, line_per_document: bool) -> Whole:
     """By the body's first byte, since content types are often wrong or missing."""
-    if start[0] == 0:
-        return AwsFrames(read)
-    if start[0] == ord("{"):
-        return Lines(read) if stream and line_per_document else Whole(read)
-    return Array(read) if start[0] == ord("[") else Lines(read)
+    if (first := start[:1]) == b"{":
+        return Lines(read) if line_per_document else Whole(read)
+    return AwsFrames(read) if first == b"\0" else Array(read) if first == b"[" else Lines(read)

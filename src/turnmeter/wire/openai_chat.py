@@ -106,12 +106,16 @@ def read_messages(messages: list[Message]) -> list[Part]:
     return parts
 
 
+class _Audio(Struct, gc=False):
+    """Only its presence matters."""
+
+
 class Answer(Message, gc=False):
     refusal: str | None = None
     reasoning: Any = None
     reasoning_content: str | None = None
     thinking: Any = None
-    audio: Raw = ABSENT
+    audio: _Audio | None = None
 
 
 class _Choice(Struct, gc=False):
@@ -196,7 +200,7 @@ class ChatReply(Reply):
             self.has_output = True
         if aside := answer.reasoning_content or answer.reasoning or answer.thinking or answer.refusal:
             self.add_output(len(str(aside)))
-        if len(answer.audio) > len("null"):
+        if answer.audio:
             self.has_output = True
         if answer.tool_calls or answer.function_call:
             for call in answer.calls():

@@ -51,11 +51,9 @@ class Item(Struct, gc=False):
     tools: Raw = ABSENT
 
     def runs_on_client(self) -> bool:
-        hosted = self.environment is not None and self.environment.type != "local"
-        return (self.type in _CLIENT_CALLS and not hosted) or (self.type, self.execution) == (
-            "tool_search_call",
-            "client",
-        )
+        if self.type == "tool_search_call":
+            return self.execution == "client"
+        return self.type in _CLIENT_CALLS and (self.environment is None or self.environment.type == "local")
 
     def tool(self) -> str:
         return self.name or (self.type or "").removesuffix("_call")
@@ -151,9 +149,8 @@ _decode_event = Decoder(_Event, strict=False).decode
 
 
 class ResponsesReply(Reply):
-    background = False
-    _items_seen = False
-    _searches = 0
+    _items_seen: bool = False
+    _searches: int = 0
     _hosted: tuple[hosted.Started, ...] = ()  # the MCP calls that have been named
 
     def read(self, document: bytes) -> None:

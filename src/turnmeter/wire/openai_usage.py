@@ -59,18 +59,15 @@ class OpenAIUsage(Struct, gc=False):
         output_tokens = self.output_tokens if self.completion_tokens is None else self.completion_tokens
         if self.total_tokens and input_tokens is not None and self.total_tokens > input_tokens + (output_tokens or 0):
             output_tokens = self.total_tokens - input_tokens  # Gemini and xAI show thinking only in the total
-        cached = taken.cached_tokens
-        if not cached:
-            others = self.cached_tokens or None, self.num_cached_tokens, self.prompt_cache_hit_tokens
-            for count in (*others, self.cache_read_input_tokens):
-                if count is not None:
-                    cached = count
+        cached = taken.cached_tokens or self.cached_tokens or self.num_cached_tokens
+        cached = cached or self.prompt_cache_hit_tokens or self.cache_read_input_tokens
+        zeros = taken.cached_tokens, self.num_cached_tokens, self.prompt_cache_hit_tokens
         written, lifetimes = taken.cache_write_tokens, taken.cache_write_tokens_details
         return Usage(
             model=model,
             input_tokens=input_tokens,
             output_tokens=output_tokens,
-            cache_read_tokens=cached,
+            cache_read_tokens=0 if not cached and 0 in zeros else cached,
             cache_write_tokens=self.cache_creation_input_tokens if written is None else written,
             cache_write_1h_tokens=(lifetimes.ttl_12h_tokens or None) if lifetimes else None,
             reasoning_tokens=self.reasoning_tokens if given.reasoning_tokens is None else given.reasoning_tokens,

@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Annotated, Any
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
 from turnmeter.events.calls import Compaction, Usage
 
@@ -17,7 +16,7 @@ MAX_TOOL_CALLS = 1024
 _is_identifier = re.compile(r"[A-Za-z0-9_.:/-]{1,64}").fullmatch
 
 
-class Reply:
+class Reply(Struct, gc=False):
     """Gathers facts from a plain body or from each event of a stream. One subclass per API implements `read`."""
 
     model: str | None = None
@@ -33,11 +32,12 @@ class Reply:
     tool_calls: tuple[str, ...] = ()
     first_call_id: str | None = None
     hosted_marks: tuple[Any, ...] = ()  # the starts and ends of tools that the provider calls, until they are taken
-    opening = ""  # the start of the text, by which a later request that quotes it is recognised
-    chars = 0
-    has_output = False
-    complete = False  # the model finished, though usage may still follow
-    ended = False  # nothing more can follow
+    opening: str = ""  # the start of the text, by which a later request that quotes it is recognised
+    chars: int = 0
+    has_output: bool = False
+    background: bool = False  # it is finished later, and fetched by polling
+    complete: bool = False  # the model finished, though usage may still follow
+    ended: bool = False  # nothing more can follow
 
     def read(self, document: bytes) -> None:
         """Raises `msgspec.DecodeError` for a document that is not of this API."""
@@ -74,14 +74,13 @@ class Reply:
         self.error_type = error_type(error) or "error"
 
 
-@lru_cache(maxsize=1024)
 def identifier(value: str | None) -> str | None:
     """`value`, unless it could be a sentence: providers and models put text in fields meant for names."""
     return value if value and _is_identifier(value) else None
 
 
 def tool_name(name: str | None) -> str:
-    return identifier(name and name[:65]) or "(invalid name)"
+    return identifier(name) or "(invalid name)"
 
 
 def error_type(error: Any) -> str | None:
@@ -89,7 +88,7 @@ def error_type(error: Any) -> str | None:
     if not isinstance(error, dict):
         return None
     names = (error.get(key) for key in ("code", "status", "type", "__type"))
-    found = (identifier(name[:65]) for name in names if isinstance(name, str) and not name.isdigit())
+    found = (identifier(name) for name in names if isinstance(name, str) and not name.isdigit())
     return error_type(error.get("error")) or next(filter(None, found), None)
 
 

@@ -4,6 +4,8 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder
 from xxhash import xxh3_64_hexdigest
 
+from turnmeter.wire.media import shorten
+
 # Kinds of part. The model wrote those from REPLY up.
 SYSTEM, USER, MEDIA, TOOL_RESULT, REPLY, TOOL_CALL = range(6)
 ROLES: dict[str | None, int] = {
@@ -15,6 +17,7 @@ ROLES: dict[str | None, int] = {
     "function": TOOL_RESULT,
 }
 ABSENT = Raw()
+MEDIA_CHARS = 16  # the text of a media part is its digest
 
 
 class Part(Struct, gc=False):
@@ -70,8 +73,8 @@ def as_text(raw: Raw) -> str:
 
 
 def media(payload: Raw | bytes, message: int) -> Part:
-    """Media is counted, not measured: its bytes say little about its tokens."""
-    return Part(MEDIA, xxh3_64_hexdigest(payload), message)
+    """It reads the same whether or not the body was shortened."""
+    return Part(MEDIA, xxh3_64_hexdigest(shorten(bytes(payload))), message)
 
 
 def add_content(parts: list[Part], kind: int, content: Content, message: int) -> None:
@@ -97,16 +100,15 @@ def add_tool_result(
 ) -> None:
     """One part for the result's text, however many blocks it has, and then its media."""
     content = (_decode_result.decode(result) if result else None) if isinstance(result, Raw) else result
-    inner: list[Part] = []
-    if isinstance(content, list):
+    if isinstance(content, str):
+        parts.append(Part(TOOL_RESULT, content, message, call_id, tool))
+    elif isinstance(content, list):
+        inner: list[Part] = []
         add_content(inner, TOOL_RESULT, content, message)
         text = "".join([part.text for part in inner if part.kind != MEDIA])
-    elif isinstance(content, str):
-        text = content
+        parts += Part(TOOL_RESULT, text, message, call_id, tool), *[part for part in inner if part.kind == MEDIA]
     else:
-        text = as_text(result) if isinstance(result, Raw) else ""
-    parts.append(Part(TOOL_RESULT, text, message, call_id, tool))
-    parts += [part for part in inner if part.kind == MEDIA]
+        parts.append(Part(TOOL_RESULT, as_text(result) if isinstance(result, Raw) else "", message, call_id, tool))
 
 
 def forced_tool(choice: object) -> str | None:

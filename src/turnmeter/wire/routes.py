@@ -4,6 +4,7 @@ An API's module has `read_request(body)` and a subclass of `Reply`, and is impor
 """
 
 import re
+from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from importlib import import_module
 from typing import Any
@@ -80,13 +81,8 @@ def find_route(method: str, path: str) -> Route | None:
 
 def read_request(route: Route, body: bytes | None) -> Request | None:
     """None if the body shows that this is no model call. `body` is None where reading it would consume it."""
-    if route.api == POLL:
-        return Request(POLL)
-    read = _module(route.api).read_request
-    if route.api == "bedrock-invoke":  # only the model tells the body's format
-        read = partial(read, model=route.model)
     try:
-        request: Request | None = read(body) if body is not None else _unread(route, True)
+        request = _reader(route.api, route.model)(body) if body is not None else _unread(route, True)
     except UNREADABLE:
         request = _unread(route, body is not None and b'"model"' in body)
     if request and route.model:
@@ -95,21 +91,24 @@ def read_request(route: Route, body: bytes | None) -> Request | None:
     return request
 
 
+@lru_cache(maxsize=256)
+def _reader(api: str, model: str | None) -> Callable[[bytes], Request | None]:
+    if api == POLL:
+        return lambda body: Request(POLL)
+    read: Callable[..., Request | None] = _module(api).read_request
+    return partial(read, model=model) if api == "bedrock-invoke" else read  # only the model tells the body's format
+
+
 def _unread(route: Route, plausible: bool) -> Request | None:
     """A call whose request cannot be read still counts, and its reply still has the bill."""
     return Request(route.api, unread=True) if route.distinctive or plausible else None
 
 
-def new_reply(request: Request) -> Reply:
-    return _reply_class(request.api, request.dialect)()
-
-
 @cache
-def _reply_class(api: str, dialect: str | None) -> type[Reply]:
+def reply_class(api: str, dialect: str | None) -> type[Reply]:
     found: type[Reply] | dict[str | None, type[Reply]] = getattr(_module(api), _APIS[api][1])
     return found[dialect] if isinstance(found, dict) else found
 
 
-@cache
 def _module(api: str) -> Any:
     return import_module(f"turnmeter.wire.{_APIS[api][0]}")

@@ -10,8 +10,8 @@ from weakref import WeakSet
 
 from turnmeter.events.hops import RoundTrip
 from turnmeter.hooks.patches import Function, before, patch
-from turnmeter.recorder.hop_client import Calling
-from turnmeter.recorder.hop_clocks import ms_since, record
+from turnmeter.recorder.hops.client import Calling
+from turnmeter.recorder.hops.clocks import ms_since, record
 from turnmeter.recorder.writer import internal_error
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from turnmeter import hooks
 from turnmeter.errors import TurnmeterError
-from turnmeter.recorder.hop_client import probing
+from turnmeter.recorder.hops.client import probing
 from turnmeter.recorder.writer import writer
 
 _TIMEOUT_SECONDS = 30.0

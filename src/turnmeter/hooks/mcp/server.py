@@ -8,8 +8,8 @@ from importlib import import_module
 from typing import Any
 
 from turnmeter.hooks.patches import Function, patch
-from turnmeter.recorder.hop_clocks import ms_since
-from turnmeter.recorder.hop_server import Serving
+from turnmeter.recorder.hops.clocks import ms_since
+from turnmeter.recorder.hops.server import Serving
 from turnmeter.recorder.writer import internal_error
 
 _serving: ContextVar[Serving | None] = ContextVar("turnmeter.serving", default=None)

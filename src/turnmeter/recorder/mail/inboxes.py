@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple, get_args
 from xxhash import xxh3_64_hexdigest
 
 from turnmeter.events.deliveries import Delivery, DeliveryUpdate, State
+from turnmeter.recorder.clock import timestamp
 from turnmeter.recorder.mail.texts import Finder, Fingerprint, Found
 from turnmeter.recorder.process import lock, new_id
 from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt
@@ -56,7 +57,7 @@ class Entry:
     def learn(self, state: Outcome, batch: int | None) -> None:
         if _STANDING[state] > _STANDING[self.state]:
             self.state = state
-            writer.write(DeliveryUpdate(started_at=time.time(), delivery_id=self.id, state=state, batch=batch))
+            writer.write(DeliveryUpdate(started_at=timestamp(), delivery_id=self.id, state=state, batch=batch))
 
 
 class Match(NamedTuple):
@@ -95,7 +96,7 @@ class Inbox:
     def deliver(self, message: Message, scope: Scope | None) -> None:
         """Record a delivery, and expect it."""
         event = Delivery(
-            started_at=time.time(),
+            started_at=timestamp(),
             delivery_id=self.expect(message).id,
             team=self.team,
             conversation_id=message.conversation_id,
@@ -159,7 +160,7 @@ class Inbox:
         return list(matches.values())
 
     def _found_in(self, prompt: Prompt) -> Iterator[tuple[int, Part, Found]]:
-        parts, digests = prompt.system_parts + prompt.parts, prompt.system + prompt.history
+        parts, digests = prompt.parts, prompt.system + prompt.history
         if len(self._parts) > _MAX_SEARCHED_PARTS + len(parts):
             self._keep(list(self.entries.values()))
         for number in reversed(range(len(parts))):

@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import accumulate
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
-from turnmeter.events.base import Event, TurnEvent
+from turnmeter.events.base import Event
 from turnmeter.events.calls import Call
 from turnmeter.events.deliveries import Appearance
-from turnmeter.recorder.attempts import prompt_observers
+from turnmeter.recorder.admission import prompt_observers
 from turnmeter.recorder.ledgers import CHARS_PER_TOKEN
 from turnmeter.recorder.mail.inboxes import Entry, Inbox, Match
 from turnmeter.recorder.process import lock, new_event_id
-from turnmeter.recorder.prompts import Prompt
+from turnmeter.recorder.prompts import Prompt, text_chars
+from turnmeter.recorder.recent import Recent
 from turnmeter.recorder.scopes import Scope, current_scope
 from turnmeter.recorder.turns import Turn
 from turnmeter.recorder.writer import internal_error, writer
-from turnmeter.wire.request import MEDIA, SYSTEM, TOOL_RESULT, USER
+from turnmeter.wire.request import SYSTEM, TOOL_RESULT, USER
 
 _MAX_IN_FLIGHT = 4096  # a redirected call is never written
 
@@ -31,14 +31,13 @@ class _Reading(NamedTuple):
     whole_prompt: bool
 
 
-_inboxes: WeakKeyDictionary[Scope | Turn, dict[str | None, Inbox]] = WeakKeyDictionary()
-_in_flight: dict[str, _Reading] = {}
+_in_flight: Recent[str, _Reading] = Recent(_MAX_IN_FLIGHT)
 
 
 def watch(inbox: Inbox, within: Scope | Turn) -> None:
     """Check the calls that the inbox's agent makes anywhere inside a scope or a turn."""
     with lock:
-        _inboxes.setdefault(within, {})[inbox.agent] = inbox
+        within.inboxes = {**(within.inboxes or {}), inbox.agent: inbox}
         if _observe not in prompt_observers:
             prompt_observers.append(_observe)
         if _settle not in writer.listeners:
@@ -55,38 +54,32 @@ def taking_turn(inbox: Inbox, within: Scope | Turn) -> Iterator[None]:
         inbox.end_turn()
 
 
-def _inbox_of(agent: str | None) -> Inbox | None:
-    scope = current_scope() if agent and _inboxes else None
+def _inbox_of(agent: str) -> Inbox | None:
+    scope = current_scope()
     while scope:
-        for within in (scope, scope.turn):
-            if inbox := _inboxes.get(within, {}).get(agent):
-                return inbox
+        for inboxes in (scope.inboxes, scope.turn.inboxes):
+            if inboxes and agent in inboxes:
+                return inboxes[agent]
         scope = scope.outer
     return None
 
 
 def _observe(prompt: Prompt, call: Call) -> None:
     try:
-        if (inbox := _inbox_of(call.agent)) and inbox.entries:
-            matches, parts = inbox.match(prompt), prompt.system_parts + prompt.parts
-            sizes = [0 if part.kind == MEDIA else len(part.text) for part in parts]
+        if call.agent and (inbox := _inbox_of(call.agent)) and inbox.entries:
+            matches, sizes = inbox.match(prompt), text_chars(prompt.parts)
             offsets = list(accumulate(sizes, initial=call.catalog_chars))
             _itemise(call, prompt, matches, sizes)
             call.event_id = call.event_id or new_event_id()
-            whole_prompt = bool(parts) and not call.server_history
-            with lock:
-                if len(_in_flight) >= _MAX_IN_FLIGHT:
-                    del _in_flight[next(iter(_in_flight))]
-                _in_flight[call.event_id] = _Reading(
-                    inbox.team, inbox.batch, inbox.offered, matches, offsets, whole_prompt
-                )
+            whole_prompt = bool(sizes) and not call.server_history
+            _in_flight[call.event_id] = _Reading(inbox.team, inbox.batch, inbox.offered, matches, offsets, whole_prompt)
     except Exception as error:
         internal_error(error)
 
 
 def _itemise(call: Call, prompt: Prompt, matches: list[Match], sizes: list[int]) -> None:
     """Move other agents' messages to their own line of the input. This uses `sizes` up."""
-    parts = prompt.system_parts + prompt.parts
+    parts = prompt.parts
     first_new = len(parts) - len(prompt.new)
     for entry, number, _, chars, _ in matches:
         if entry.message.by_agent:
@@ -136,10 +129,10 @@ def _appearances(call: Call, reading: _Reading) -> Iterator[Appearance]:
         each[1] += chars
         if (reach := cached_to - reading.offsets[number] - at) > 0:
             each[2] += min(reach, chars)
-    turn = {name: getattr(call, name) for name in TurnEvent.__struct_fields__ if name != "event_id"}
     for sender, (count, size, cached) in sums.items():
         yield Appearance(
-            **turn,
+            **call.turn_fields(),
+            started_at=call.started_at,
             call_event_id=call.event_id,
             team=reading.team,
             sender=sender,

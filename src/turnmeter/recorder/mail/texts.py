@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from xxhash import xxh3_64_digest
 
+from turnmeter.recorder.prompts import DIGEST_ENCODING
+
 _OPENING_WORDS = 3
 _SHORT_WORDS = 6  # a text with fewer could be part of any sentence, so it counts only where it stands alone
 _PROBE_WORDS = 5
@@ -34,7 +36,7 @@ class Fingerprint:
     def __init__(self, text: str) -> None:
         words = tuple(filter(None, _pieces(text)[::2]))
         self.chars, self.words = len(text), len(words)
-        self.digest = xxh3_64_digest(text.encode(errors="replace"))
+        self.digest = xxh3_64_digest(text.encode(DIGEST_ENCODING, "replace"))
         self.key = hash(words or text)  # shared by texts that read alike
         self.first_word = hash(words[0]) if words else 0
         self.opening, self.word_sum = hash(words[:_OPENING_WORDS]), sum(map(hash, words))

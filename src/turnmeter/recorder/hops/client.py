@@ -11,7 +11,8 @@ from typing import Any
 from msgspec import Struct, ValidationError, convert
 
 from turnmeter.events.hops import Ms, RoundTrip
-from turnmeter.recorder.hop_clocks import META_KEY, measure_result, meta_of, ms_since
+from turnmeter.recorder.clock import timestamp
+from turnmeter.recorder.hops.clocks import META_KEY, measure_result, meta_of, ms_since
 from turnmeter.recorder.scopes import working_turn
 from turnmeter.recorder.tool_runs import chars
 from turnmeter.wire.reply import identifier, tool_name
@@ -31,10 +32,10 @@ class Calling:
 
     def __init__(self, params: Mapping[str, Any], server: str | None) -> None:
         self.trip = trip = RoundTrip(
-            started_at=round(time.time(), 6),
+            started_at=timestamp(),
             tool=tool_name(str(params.get("name"))),
             trip_id=os.urandom(8).hex(),
-            server=identifier(server and server[:65]),
+            server=identifier(server),
             argument_chars=chars(params.get("arguments")),
             probe=probing.get(),
         )

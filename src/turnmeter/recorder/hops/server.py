@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, MutableMapping
 from typing import Any
 
 from turnmeter.events.hops import Served, Traffic, trip_id
-from turnmeter.recorder.hop_clocks import META_KEY, measure_result, meta_of, ms_since, record
+from turnmeter.recorder.clock import timestamp
+from turnmeter.recorder.hops.clocks import META_KEY, measure_result, meta_of, ms_since, record
 from turnmeter.recorder.process import warn_once
 from turnmeter.recorder.tool_runs import chars
 from turnmeter.wire.reply import tool_name
@@ -24,7 +25,7 @@ class Arrival:
     _answered: Served | None = None
 
     def __init__(self, is_own: IsOwn | None) -> None:
-        self.started_at, self.started = round(time.time(), 6), time.monotonic()
+        self.started_at, self.started = timestamp(), time.monotonic()
         self.is_own = is_own
 
     def traffic(self, scope: Scope) -> Traffic:
@@ -60,7 +61,7 @@ class Serving:
     def __init__(self, params: Mapping[str, Any], scope: Scope | None) -> None:
         self._arrival: Arrival | None = scope.get(ARRIVAL_KEY) if scope else None
         self.served = Served(
-            started_at=self._arrival.started_at if self._arrival else round(time.time(), 6),
+            started_at=self._arrival.started_at if self._arrival else timestamp(),
             tool=tool_name(str(params.get("name"))),
             trip_id=trip_id(meta_of(params).get(META_KEY)),
             argument_chars=chars(params.get("arguments")),
