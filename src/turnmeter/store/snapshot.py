@@ -4,7 +4,6 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from functools import cache
 from itertools import count
 from pathlib import Path
 from string import Template
@@ -18,19 +17,16 @@ from turnmeter.segments import data_directory
 from turnmeter.store import local, pricing, schema
 from turnmeter.store.engine import Engine, Result, connect
 from turnmeter.store.filter import LATEST_RUN, Filter, Grouping
+from turnmeter.store.relations import FILTERED, RELATIONS, STORED, fragments_under, read_by
 from turnmeter.store.sql import Value, bind, literal
 from turnmeter.store.views import VIEWS, branches
 
-FEW_CALLS = 20_000
+FEW_CALLS = 20_000  # so many are priced once, and kept in memory
 
-_STORED = {f"stored_{tag}": tag for tag in schema.TYPES}
-_FILTERED = {f"{tag}_events": tag for tag in schema.TYPES}
 _SEEN_TWICE = ("call", "turn", "tool_run", "breach")  # by the hooks and the proxy, or by two instrumentors
 _OF_NO_RUN = ("served", "round_trip")  # a tool server's lines and probes are no run of the program
 _OF_A_READING = {"selected", "in_selected_turns", "group_key"}
 _EXCERPTED = {"call": "amended_calls"} | {tag: f"{tag}_events" for tag in ("turn", "tool_run", "rejection", "breach")}
-_RELATIONS = {*VIEWS, *_STORED, *_FILTERED, "rates"}
-_READ_FROM = re.compile(r"'[^']*'|\b(?:FROM|JOIN)\s+(\w+)", re.IGNORECASE)  # strings are passed over
 _numbers = count()
 
 
@@ -60,13 +56,11 @@ class Views(Protocol):
 class Store:
     """Runs SQL over the views. Each is defined when a query first names it, so a query pays only for what it reads."""
 
-    def __init__(
-        self, engine: Engine, views: Views, filter: Filter, grouping: Grouping, shared: "Store | None"
-    ) -> None:
+    def __init__(self, engine: Engine, views: Views, shared: "Store | None" = None) -> None:
         """`shared` is the store that holds the views which no filter changes, for all readings of this moment."""
         self.root = views.place
-        self.filter = filter
-        self.grouping = grouping
+        self.filter = Filter()
+        self.grouping = Grouping()
         self._engine = engine
         self._views = views
         self._shared = shared or self
@@ -88,38 +82,36 @@ class Store:
     ) -> Iterator["Store"]:
         """Read the directory, compacting what can be, or else ClickHouse at a URL. Later writes are not seen."""
         with explained(), connect() as engine, _open_views(engine, root, clickhouse, compact) as views:
-            yield cls(engine, views, Filter(), Grouping(), None).where(filter or Filter(), grouping)
+            yield cls(engine, views).where(filter or Filter(), grouping)
 
     def where(self, filter: Filter, grouping: Grouping | None = None) -> "Store":
         """The same moment under another filter, in place of this one's."""
         if filter.run == LATEST_RUN:
             filter = replace(filter, run=self._latest_run())
-        shared, grouping = self._shared, grouping or self.grouping
-        if (key := repr((filter, grouping))) not in shared._readings:
-            shared._readings[key] = Store(self._engine, shared._views.afresh(), filter, grouping, shared)
-        return shared._readings[key]
+        grouping, readings = grouping or self.grouping, self._shared._readings
+        if (key := repr((filter, grouping))) not in readings:
+            store = readings[key] = Store(self._engine, self._shared._views.afresh(), self._shared)
+            store.filter, store.grouping = filter, grouping
+        return readings[key]
 
     def excerpt(self, root_turn_ids: Collection[str]) -> "Store":
         """These turns alone, without their hops and deliveries, copied into memory to be asked many questions."""
         whole, copies = self.where(Filter()), {}
-        among = f"root_turn_id IN {literal(tuple(root_turn_ids))}"
-        for tag, view in _EXCERPTED.items():
-            if self.has(tag):
-                # Asked this way, the rows are found in three columns, and most of the others are never read.
-                keys = f"SELECT turn_id, started_s FROM {view} WHERE {among}"
-                same = "k.turn_id = e.turn_id AND k.started_s = e.started_s"
-                copies[tag] = whole._copied(f"SELECT e.* FROM {view} AS e SEMI JOIN ({keys}) AS k ON {same}")
+        for tag in filter(self.has, _EXCERPTED):
+            rows = f"{_EXCERPTED[tag]} WHERE root_turn_id IN {literal(tuple(root_turn_ids))}"
+            if period := whole._period_of(rows):  # events lie in order of time, so this spares reading most of them
+                copies[tag] = whole._copied(f"SELECT * FROM {rows} AND {period}")
         if self.has("catalog"):
             copies["catalog"] = whole._copied("SELECT * FROM stored_catalog")
-        excerpt = Store(self._engine, local.LocalViews(self._engine, self.root, copies), Filter(), self.grouping, None)
-        excerpt._define("surplus_events", "SELECT '' AS event_id WHERE false", kept=False)  # they were left behind
-        return excerpt.where(Filter())
+        excerpt = Store(self._engine, local.LocalViews(self._engine, self.root, copies))
+        excerpt._define("surplus_events", "SELECT '' AS event_id WHERE false", kept=False)  # none was copied
+        return excerpt.where(Filter(), self.grouping)
 
     def query(self, sql: str, params: Mapping[str, Value] | None = None) -> list[Row]:
-        """The rows of a query, with each parameter in place of its `$name`. One that is asked again is not run again."""
+        """The rows of a query, with each parameter in place of its `$name`. Answers are remembered."""
         sql = sql if params is None else bind(sql, params)
         if sql not in self._answers:
-            self._prepare(_sources(sql))
+            self._prepare(read_by(sql))
             self._answers[sql] = self._views.fetch(sql).rows
         return [dict(row) for row in self._answers[sql]]
 
@@ -129,7 +121,7 @@ class Store:
 
     def user_query(self, sql: str, limit: int | None = None) -> Result:
         """Anything that a person types, which may name a view in any way, or ask what views there are."""
-        named = _RELATIONS.intersection(re.findall(r"\w+", sql.lower()))
+        named = RELATIONS.intersection(re.findall(r"\w+", sql.lower()))
         self._prepare(sorted(named) or ["calls", "turns", "tool_runs"])
         self._engine.execute("SET TimeZone = 'UTC'")
         return self._views.fetch(sql, limit)
@@ -157,7 +149,7 @@ class Store:
         return row["run_id"] or ""
 
     def _local(self, select: str) -> str:
-        self._prepare(_sources(select))
+        self._prepare(read_by(select))
         return self._views.local(select)
 
     def _copied(self, select: str) -> str:
@@ -174,12 +166,12 @@ class Store:
         self._engine.execute(f"SET search_path = '{self._schema},{self._shared._schema}'")
 
     def _define(self, name: str, select: str, kept: bool) -> None:
-        self._prepare(_sources(select))
+        self._prepare(read_by(select))
         self._views.define(name, select, kept)
         self._defined.add(name)
 
     def _is_shared(self, name: str) -> bool:
-        fragments = _fragments_under(name)
+        fragments = fragments_under(name)
         return not fragments & _OF_A_READING and ("in_period" not in fragments or self._shared._has_few_calls())
 
     def _is_kept(self, name: str) -> bool:
@@ -193,9 +185,9 @@ class Store:
         return bool(row["calls"] < FEW_CALLS)
 
     def _select(self, name: str) -> str:
-        if tag := _STORED.get(name):
+        if tag := STORED.get(name):
             return self._views.stored(tag)
-        if tag := _FILTERED.get(name):
+        if tag := FILTERED.get(name):
             once = "ANTI JOIN surplus_events AS s ON s.event_id = e.event_id" if tag in _SEEN_TWICE else ""
             return f"SELECT e.* FROM stored_{tag} AS e {once} WHERE {self.filter.predicate(schema.columns(tag))}"
         if name == "rates":
@@ -225,22 +217,13 @@ class Store:
     def _in_period(self) -> str:
         if not self.filter or self._shared._has_few_calls():
             return "true"
-        [row] = self.query("SELECT * FROM selected_period")
-        return f"started_s BETWEEN {literal(row['earliest_s'])} AND {literal(row['latest_s'])}"
+        selected, in_selected_turns = self._fragment("selected"), self._fragment("in_selected_turns")
+        return self._period_of(f"amended_calls WHERE ({selected}) OR {in_selected_turns}") or "false"
 
-
-def _sources(sql: str) -> list[str]:
-    return [name for name in _READ_FROM.findall(sql) if name in _RELATIONS]
-
-
-@cache
-def _fragments_under(name: str) -> frozenset[str]:
-    """The `$names` in a view and in all that it reads."""
-    if name not in VIEWS:
-        return _fragments_under("billed_models") if name == "rates" else frozenset(["selected"] * (name in _FILTERED))
-    sql = VIEWS[name].sql
-    rates = ["rates"] if "$join_rates" in sql.template else []
-    return frozenset(sql.get_identifiers()).union(*map(_fragments_under, [*_sources(sql.template), *rates]))
+    def _period_of(self, rows: str) -> str | None:
+        """A condition that holds from the first of these rows to the last, if there are any."""
+        [row] = self.query(f"SELECT min(started_s) AS earliest_s, max(started_s) AS latest_s FROM {rows}")
+        return None if row["latest_s"] is None else bind("started_s BETWEEN $earliest_s AND $latest_s", row)
 
 
 @contextmanager

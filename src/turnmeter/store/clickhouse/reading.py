@@ -19,6 +19,8 @@ from turnmeter.store.clickhouse.address import Address
 from turnmeter.store.clickhouse.server import Server, session
 from turnmeter.store.engine import Engine, Result, file_list
 
+# Half of a report's queries read only these. They are short, so they are downloaded once and asked here.
+_SUMMARIES = {"call_groups", "cache_groups"}
 _DESCRIBES = re.compile(r"\s*(desc|describe|show)\s[^;]*[;\s]*", re.IGNORECASE)
 
 
@@ -32,6 +34,7 @@ class ClickHouseViews:
     _columns: ChainMap[str, translation.Columns] = field(default_factory=ChainMap)
     _selects: ChainMap[str, tuple[str, bool]] = field(default_factory=ChainMap)
     _relations: ChainMap[str, str] = field(default_factory=ChainMap)
+    _downloaded: set[str] = field(default_factory=set, init=False)
 
     def has(self, tag: str) -> bool:
         return self.shipped[tag] is not None
@@ -47,8 +50,13 @@ class ClickHouseViews:
         self._columns[name], self._selects[name] = self._describe(name), (select, kept)
 
     def fetch(self, sql: str, limit: int | None = None) -> Result:
-        needs_no_rows = _DESCRIBES.fullmatch(sql) or not translation.mentions(sql, self._columns)
-        return self.engine.fetch(sql if needs_no_rows else self.local(sql, limit), limit)
+        named = set() if _DESCRIBES.fullmatch(sql) else set(translation.mentions(sql, self._columns))
+        if not named <= _SUMMARIES:
+            return self.engine.fetch(self.local(sql, limit), limit)
+        for name in named - self._downloaded:
+            self.engine.execute(f"INSERT INTO {name} {self.local(f'SELECT * FROM {name}')}")
+            self._downloaded.add(name)
+        return self.engine.fetch(sql, limit)
 
     def local(self, select: str, limit: int | None = None) -> str:
         """Run the query there, and give one that reads its answer here."""
