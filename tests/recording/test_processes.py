@@ -127,6 +127,23 @@ def test_a_run_that_recorded_nothing_says_why(command, reason):
     assert reason in said
 
 
+def test_check_does_not_judge_an_earlier_run_for_one_that_went_to_a_log(program, monkeypatch):
+    turnmeter("run", "--", *program("call()"))
+    with monkeypatch.context() as logged:
+        logged.setenv("TURNMETER_SINK", "stdout")
+        Path("app.log").write_text(turnmeter("run", "--", *program("call()")).stdout)
+    turnmeter("check", "--max-calls", 1, status=2)
+    turnmeter("import", "app.log")
+    turnmeter("check", "--max-calls", 1)
+
+
+def test_an_http_library_that_cannot_be_hooked_is_no_clean_zero(program):
+    changed = "import httpx2\ndel httpx2.HTTPTransport\nimport turnmeter\nturnmeter.install()\ncall()"
+    done = subprocess.run(program(changed), capture_output=True, text=True, check=True)
+    assert "neither recorded nor held to budgets [hook_httpx2]" in done.stderr
+    assert "httpx2 could not be hooked" in turnmeter("check", "--max-calls", 1, status=2).stdout
+
+
 def test_a_missing_command_exits_as_a_shell_would():
     assert "cannot run no-such-program" in turnmeter("run", "--", "no-such-program", status=127).stderr
 

@@ -92,3 +92,5 @@ def test_a_disk_that_stays_read_only_still_reads_and_the_run_says_what_it_lost(r
     assert printed.count("[read_only]") == 1
     assert "20 events" in printed
     assert sql("SELECT count(*) AS calls FROM calls") == [{"calls": 2}]
+    assert "--run latest" in turnmeter("check", "--max-calls", 1000, status=2).stderr
+    turnmeter("check", "--max-calls", 1000, "--run", "latest")

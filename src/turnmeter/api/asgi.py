@@ -6,13 +6,13 @@ from typing import Any
 
 from turnmeter import hooks
 from turnmeter.events.hops import Served
-from turnmeter.recorder.hops.server import ARRIVAL_KEY, Arrival, IsOwn, Scope
+from turnmeter.recorder.hops.server import ARRIVAL_KEY, Arrival, AsgiScope, IsOwn
 from turnmeter.wire.reply import tool_name
 
 Message = MutableMapping[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
-App = Callable[[Scope, Receive, Send], Awaitable[None]]
+App = Callable[[AsgiScope, Receive, Send], Awaitable[None]]
 
 
 class asgi:
@@ -33,7 +33,7 @@ class asgi:
         """So that `lifespan`, `routes` and the like are still found."""
         return getattr(object.__getattribute__(self, "app"), name)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    async def __call__(self, scope: AsgiScope, receive: Receive, send: Send) -> None:
         if outer := scope.get(ARRIVAL_KEY):
             outer.is_own = outer.is_own or self._own
         if outer or scope["type"] != "http" or scope["method"] != "POST":
@@ -57,7 +57,7 @@ class asgi:
             arrival.close()
 
 
-def _answer_by_headers(arrival: Arrival, scope: Scope) -> None:
+def _answer_by_headers(arrival: Arrival, scope: AsgiScope) -> None:
     """A server built on no SDK has no handler clock, but newer clients name the tool in a header."""
     headers = dict(scope["headers"])
     if headers.get(b"mcp-method") == b"tools/call":

@@ -1,3 +1,4 @@
+import os
 import sys
 from dataclasses import replace
 
@@ -8,6 +9,8 @@ from turnmeter.budgets import Budget, configured_budgets
 from turnmeter.cli.limits import budget_options
 from turnmeter.cli.options import clickhouse_option, filter_options
 from turnmeter.cli.output import emit, json_option, working
+from turnmeter.errors import TurnmeterError
+from turnmeter.segments import data_directory
 from turnmeter.store import Filter, Store
 from turnmeter.store.filter import LATEST_RUN
 
@@ -31,6 +34,10 @@ def command(budget: Budget | None, filter: Filter, clickhouse: str | None, as_js
 
 def _run_to_judge(filter: Filter, clickhouse: str | None) -> Filter:
     """A machine that has recorded something is judged on its own latest run, whoever shipped last."""
+    if not filter.run and (root := data_directory()).exists() and not os.access(root, os.W_OK):
+        raise TurnmeterError(
+            f"{root} cannot be written, so the latest run may be missing. To judge what is there, pass --run latest."
+        )
     if clickhouse and not filter.run:
         with Store.open(Filter(run=LATEST_RUN)) as local:
             filter = replace(filter, run=local.filter.run)

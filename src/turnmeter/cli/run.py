@@ -1,6 +1,6 @@
 import os
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from tempfile import NamedTemporaryFile
 
 import click
@@ -30,8 +30,11 @@ def command(program: tuple[str, ...], proxy: bool, budget: Budget | None, quiet:
             click.echo(f"turnmeter: cannot run {program[0]}: {error.strerror}", err=True)
             sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
         reason = launch.why_nothing_was_recorded(state.read(), proxy)
-    if environment.get("TURNMETER_SINK", "file") == "file":
+    if (environment.get("TURNMETER_SINK") or "file").lower() == "file":
         _finish(run_id, reason, quiet)
+    else:
+        with suppress(OSError):
+            segments.note_empty_run(run_id)
     launch.exit_as(status)
 
 

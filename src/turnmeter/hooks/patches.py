@@ -10,8 +10,11 @@ from typing import Any
 
 from turnmeter.budgets import BudgetExceeded
 from turnmeter.recorder.process import warn_once
+from turnmeter.recorder.writer import not_observed
 
 Function = Callable[..., Any]
+
+_TRANSPORTS = ("httpx", "httpx2", "aiohttp", "urllib3", "websockets")
 
 undo: list[Callable[[], object]] = []
 _patched: set[tuple[object, str]] = set()
@@ -97,8 +100,10 @@ def tolerant(ours: Function, module: str, otherwise: object = None) -> Function:
 
 def warn_changed(module: str) -> None:
     package = module.partition(".")[0]
+    if package in _TRANSPORTS:  # so that no report or gate takes what is missing for a clean zero
+        return not_observed(f"hook_{package}", f"This version of {package}")
     consequence = "calls that reach a hooked HTTP library are still recorded, with turns inferred"
-    warn_once(f"hook_{package}", f"this version of {package} could not be hooked in full; {consequence}")
+    return warn_once(f"hook_{package}", f"this version of {package} could not be hooked in full; {consequence}")
 
 
 def undo_all() -> None:

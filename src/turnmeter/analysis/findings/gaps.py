@@ -28,6 +28,13 @@ def gaps(store: Store) -> Iterator[Finding]:
                 evidence=f"The reason was {row['reason']}. Every total is a lower bound.",
                 fix=_FIXES.get(row["reason"], "Look for turnmeter's warning in the program's stderr."),
             )
+        elif (library := row["reason"].removeprefix("hook_")) != row["reason"]:
+            yield Finding(
+                rule="not_observed",
+                title="Some model traffic may not have been observed",
+                evidence=f"This version of {library} could not be hooked. Every total is a lower bound.",
+                fix="Upgrade turnmeter, or record through `turnmeter run --proxy`.",
+            )
         elif row["reason"] != "empty_run":
             yield Finding(
                 rule="not_observed",

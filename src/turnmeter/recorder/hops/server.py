@@ -11,8 +11,8 @@ from turnmeter.recorder.process import warn_once
 from turnmeter.recorder.tool_runs import chars
 from turnmeter.wire.reply import tool_name
 
-Scope = MutableMapping[str, Any]
-IsOwn = Callable[[Scope], bool | None]
+AsgiScope = MutableMapping[str, Any]
+IsOwn = Callable[[AsgiScope], bool | None]
 
 ARRIVAL_KEY = "turnmeter.arrival"  # in the ASGI scope
 
@@ -28,7 +28,7 @@ class Arrival:
         self.started_at, self.started = timestamp(), time.monotonic()
         self.is_own = is_own
 
-    def traffic(self, scope: Scope) -> Traffic:
+    def traffic(self, scope: AsgiScope) -> Traffic:
         """Only a plain yes makes a caller ours: a token or a coroutine is truthy too."""
         try:
             verdict = self.is_own(scope) if self.is_own else None
@@ -58,7 +58,7 @@ class Arrival:
 class Serving:
     """One tool call. With no HTTP `scope` the caller is the process that started this one, and so is ours."""
 
-    def __init__(self, params: Mapping[str, Any], scope: Scope | None) -> None:
+    def __init__(self, params: Mapping[str, Any], scope: AsgiScope | None) -> None:
         self._arrival: Arrival | None = scope.get(ARRIVAL_KEY) if scope else None
         self.served = Served(
             started_at=self._arrival.started_at if self._arrival else timestamp(),
