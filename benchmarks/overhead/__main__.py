@@ -7,6 +7,7 @@ block of calls. The figure is the median over rounds of a contender's CPU per ca
 """
 
 import argparse
+import gzip
 import os
 import random
 import statistics
@@ -43,6 +44,11 @@ class Provider(BaseHTTPRequestHandler):
             kind, chunks = answer(self.path, body)
         self.send_response(200)
         self.send_header("content-type", kind)
+        if b"wants-gzip" in body:  # as a hosted provider answers
+            chunks = [gzip.compress(chunks[0])]
+            self.send_header("content-encoding", "gzip")
+            for number in range(20):
+                self.send_header(f"x-ratelimit-{number}", "149999000")
         self.send_header("transfer-encoding", "chunked")
         self.end_headers()
         self.wfile.write(b"".join(b"%x\r\n%b\r\n" % (len(chunk), chunk) for chunk in [*chunks, b""]))

@@ -70,6 +70,20 @@ def _long_turn(clients):
         messages += [message.model_dump(exclude_none=True), result]
 
 
+_SYSTEM = {"role": "system", "content": prose(6000)}
+
+
+def _agents(clients):
+    """Twenty tool loops of fifteen calls that share a system prompt and 20 tools, taking turns as in a server."""
+    conversations = [[_SYSTEM, *small()] for _ in range(20)]
+    for _ in range(15):
+        for messages in conversations:
+            message = _chat(clients.sync, messages, tools=_CHAT_TOOLS[:20], user="wants-a-tool").choices[0].message
+            result = f"{next(_serial)} {_PARAGRAPHS[len(messages)]}"
+            messages.append(message.model_dump(exclude_none=True))
+            messages.append({"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": result})
+
+
 async def _async_stream(clients):
     async for _ in await _chat(clients.awaited, small(), **_STREAM):
         pass
@@ -82,6 +96,7 @@ async def _concurrent(clients):
 # Each has what one repetition does, the calls that it makes, and the repetitions in a timed block.
 WORKLOADS = {
     "small": (lambda clients: _chat(clients.sync, small()), 1, 100),
+    "small, gzipped": (lambda clients: _chat(clients.sync, small(), user="wants-gzip"), 1, 100),
     "200 KB, repeated": (lambda clients: _chat(clients.sync, _LARGE, tools=_CHAT_TOOLS), 1, 20),
     "200 KB, growing": (lambda clients: _chat(clients.sync, grown(), tools=_CHAT_TOOLS), 1, 20),
     "200 KB, all new": (lambda clients: _chat(clients.sync, large(), tools=_CHAT_TOOLS), 1, 20),
@@ -91,6 +106,7 @@ WORKLOADS = {
     "2 MB images": (lambda clients: _chat(clients.sync, images()), 1, 10),
     "200 at once": (_concurrent, 200, 1),
     "500 steps": (_long_turn, 500, 1),
+    "20 agents": (_agents, 300, 1),
     "responses small": (lambda clients: clients.sync.responses.create(model=GPT, input=small()), 1, 100),
     "responses stream": (
         lambda clients: list(clients.sync.responses.create(model=GPT, input=small(), stream=True)),
