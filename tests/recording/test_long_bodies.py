@@ -103,7 +103,7 @@ def test_known_tools_inside_a_message_are_not_taken_for_the_catalog():
     assert read("/messages", {"model": "m", "messages": [question, use]}) is None
 
 
-@given(size=st.integers(20_000, 100_000), before=st.integers(0, 70_000), slashes=st.booleans())
+@given(size=st.integers(40_000, 120_000), before=st.integers(0, 140_000), slashes=st.booleans())
 def test_an_image_reads_the_same_wherever_it_stands(size, before, slashes):
     data = base64.b64encode(random.Random(size).randbytes(size)).decode()
     image = {"type": "image", "source": {"type": "base64", "data": data.replace("/", "\\/") if slashes else data}}

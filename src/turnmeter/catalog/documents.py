@@ -2,11 +2,8 @@
 
 import gc
 import json
-import re
 from pathlib import Path
 from typing import Any
-
-import msgspec
 
 from turnmeter.errors import TurnmeterError
 
@@ -16,8 +13,6 @@ MAX_BYTES = 32 * 2**20
 MAX_DEPTH = 100
 TOO_LARGE = f"is larger than the limit of {MAX_BYTES // 2**20} MiB"
 TOO_DEEP = f"is nested deeper than the limit of {MAX_DEPTH} levels"
-
-_ESCAPED_COLON = re.compile(rb"\\u003[aA]")
 
 
 def read_bytes(path: Path) -> bytes:
@@ -63,8 +58,6 @@ def parse(data: bytes, origin: str) -> Any:
         from turnmeter.catalog.yaml_loader import parse_yaml
 
         return checked(parse_yaml(text, origin), origin)
-    if (value := _if_plainly_sound(data)) is not None:
-        return _shallow(value, origin)
     try:
         return checked(json.loads(text, object_pairs_hook=unique_keys), origin)
     except json.JSONDecodeError as error:
@@ -84,17 +77,6 @@ def _mistake(error: json.JSONDecodeError) -> str:
     return error.msg
 
 
-def _if_plainly_sound(data: bytes) -> Any:
-    """The value of most JSON, three times as fast as by the reader that can say what is wrong."""
-    try:
-        value = msgspec.json.decode(data)
-        # A key that is given twice takes its colon with it, unless an escaped colon makes up for that.
-        whole = msgspec.json.encode(value).count(b":") == data.count(b":") and not _ESCAPED_COLON.search(data)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
-        return None
-    return value if whole else None
-
-
 def unique_keys(pairs: list[tuple[str, Any]]) -> Json:
     found = dict(pairs)
     if len(found) < len(pairs):
@@ -107,20 +89,16 @@ def unique_keys(pairs: list[tuple[str, Any]]) -> Json:
 
 def checked(value: Any, origin: str) -> Any:
     """`value`, once it is known to be shallow enough to recurse into and fit to be written back as JSON."""
-    _shallow(value, origin)
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        level = gc.get_referents(*level)  # what the lists and objects hold, without a loop in Python
+    if level:
+        raise TurnmeterError(f"{origin} {TOO_DEEP}")
     try:
         json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
     except (TypeError, ValueError) as error:
         raise TurnmeterError(f"{origin} holds a value that JSON cannot: {error}") from None
     return value
-
-
-def _shallow(value: Any, origin: str) -> Any:
-    level = [value]
-    for _ in range(MAX_DEPTH + 1):
-        if not (level := gc.get_referents(*level)):  # what the lists and objects hold, without a loop in Python
-            return value
-    raise TurnmeterError(f"{origin} {TOO_DEEP}")
 
 
 compact = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode

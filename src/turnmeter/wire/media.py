@@ -4,7 +4,7 @@ import re
 
 from xxhash import xxh3_64_hexdigest
 
-_LONG_BYTES = 2**15
+_LONG_BYTES = 2**16
 STAND_IN = "turnmeter-media:"
 
 _opens_as_base64 = re.compile(rb"[\w+/=:;,.\\-]{256}").match
