@@ -144,6 +144,35 @@ def test_an_agents_restarts_give_its_briefing():
     ]
 
 
+def as_new_input(opened):
+    return replace(opened, history_chars=0, new_input_chars=opened.history_chars)
+
+
+@pytest.mark.parametrize(
+    ("opens_with", "new_input", "turns", "kinds"),
+    [
+        (200, True, ["t1", "t1", "t2"], []),
+        (200, False, ["t1", "t1", "t2"], []),
+        (5000, True, ["t1", "t1", "t2"], []),
+        (200, True, ["t0", "t1", "t2"], []),
+        (5000, True, ["t0", "t1", "t2"], ["restart"]),
+        (200, True, ["t1", "t1", "t1"], ["restart"]),
+    ],
+    ids=["a question", "examples", "a document", "the next chat", "a kept thread's briefing", "in one turn"],
+)
+def test_an_agents_next_task_is_no_restart(opens_with, new_input, turns, kinds):
+    opened, *rest = thread(0, [20_000, 25_000, 30_000], P, agent="x", turn_id=turns[1])
+    later = opening(10, P + opens_with, prefix=P, agent="x", conversation_id="b", turn_id=turns[2])
+    write(replace(opened, turn_id=turns[0]), *rest, as_new_input(later) if new_input else later)
+    assert [row[0] for row in found()] == kinds
+
+
+def test_a_short_task_between_two_others_is_no_summariser():
+    between = opening(4, P + 900, prefix=P, conversation_id="s", turn_id="t2", reply_chars=300)
+    write(*thread(0, LONG, P), between, *thread(6, [P + 500] * 2, P, conversation_id="b", turn_id="t3"))
+    assert found() == []
+
+
 @pytest.mark.parametrize(("read", "keep_usd", "cheaper"), [(10_000, 1, "keep"), (0, 12.5, "restart")])
 def test_a_thread_is_worth_keeping_only_while_its_cache_is_warm(read, keep_usd, cheaper):
     resumed = {"cause": "first", "read": read, "written": 10_000 - read, "stable_prefix_chars": 10_000}

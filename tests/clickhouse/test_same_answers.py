@@ -9,16 +9,16 @@ from support import ROOT, fleet
 from support.events import T0, write
 
 from turnmeter import analysis
+from turnmeter.analysis.anonymity import hide_names
 from turnmeter.analysis.comparison import compare
 from turnmeter.analysis.gate import check
 from turnmeter.analysis.metrics import sums_by_day
 from turnmeter.analysis.pictures import dashboard, pictured_receipt
-from turnmeter.analysis.pictures.anonymous import anonymous_reports
 from turnmeter.analysis.replay import Policy, replay
 from turnmeter.budgets import Budget
 from turnmeter.errors import TurnmeterError
 from turnmeter.render.json import dumps
-from turnmeter.store import Filter, Grouping, Store
+from turnmeter.store import Filter, Grouping, Store, snapshot
 from turnmeter.store.clickhouse.address import Address
 from turnmeter.store.clickhouse.shipping import ship
 from turnmeter.store.views import VIEWS
@@ -28,12 +28,11 @@ BUDGETS = [
     Budget(agent="cache*", max_tokens=900, max_seconds=1),
     Budget(turn="x", max_calls=1),
 ]
-NEVER_PRINTED = {"agents", "words"}  # these only carry names to be hidden
 READINGS = {
     "dashboard": lambda store: dashboard(store, receipts=0),
     "receipts": lambda store: [pictured_receipt(store, prefix) for prefix in ("t1", "cached", "6h1", None)],
     "report": analysis.report,
-    "hidden names": lambda store: anonymous_reports(store, [analysis.report(store, ["team"])]),
+    "hidden names": lambda store: hide_names(analysis.report(store, ["team"]), store),
     "check": lambda store: check(store, BUDGETS),
     "compare": lambda store: [compare(store, "previous", "latest"), compare(store, "run2", "latest")],
     "replay": lambda store: replay(store, Policy(cap=1, requests_first=True, cuts=(("lead", "coder"),))),
@@ -74,7 +73,7 @@ def test_every_table_and_finding_is_the_same(same):
     rules, tables = (set(re.findall(pattern, source)) for pattern in (r'rule="(\w+)"', r'Table\(\s*"(\w+)"'))
     assert len(rules) > 25 < len(tables)
     assert rules - set(re.findall(r'"rule": "(\w+)"', printed)) == set(), "add to support.fleet"
-    assert tables - set(re.findall(r'"name": "(\w+)"', printed)) <= NEVER_PRINTED, "add to support.fleet"
+    assert tables - set(re.findall(r'"name": "(\w+)"', printed)) == set(), "add to support.fleet"
 
 
 def test_every_view_has_the_same_number_of_rows(same):
@@ -91,7 +90,8 @@ def test_every_view_has_the_same_number_of_rows(same):
     ],
     ids=["run", "period", "agent"],
 )
-def test_filters_and_groups(same, filter, by):
+def test_filters_and_groups(same, filter, by, monkeypatch):
+    monkeypatch.setattr(snapshot, "FEW_CALLS", 0)  # as a large store is read
     assert same(analysis.report, filter, by)["tables"]
 
 

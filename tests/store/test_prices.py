@@ -13,6 +13,7 @@ from support.events import PRICES, T0, call, failed, values, write
 from turnmeter import prices
 from turnmeter.events.calls import Usage
 from turnmeter.prices import listed
+from turnmeter.prices.rates import RATE_NAMES
 
 HOSTS = {
     "openai": "api.openai.com",
@@ -58,6 +59,17 @@ def random_usage(rng):
         output_audio_tokens=rng.choice((0, output // 2)),
         web_searches=rng.randrange(3),
     )
+
+
+def test_python_and_sql_agree_on_any_counts_however_impossible():
+    rng = random.Random(2)
+    rates = "".join(f"{name} = {rng.uniform(1, 99)}\n" for name in RATE_NAMES)
+
+    def usage():
+        counts = {name: rng.choice((None, 0, rng.randrange(999))) for name in Usage.__struct_fields__[1:]}
+        return Usage(**counts | {rng.choice(("input_tokens", "output_tokens")): rng.randrange(999)})
+
+    assert all(costs(f'[[prices]]\nmodel = "m"\n{rates}', *(call(usage=usage()) for _ in range(1000))))
 
 
 def test_listed_models_cost_what_genai_prices_says():

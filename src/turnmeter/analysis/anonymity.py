@@ -1,44 +1,69 @@
-"""A report with the names of agents, teams and imported runs replaced by numbers, to share only its shape."""
+"""Reports with the names of agents, teams and imported runs replaced by numbers, to share only their shape."""
 
 import re
 from collections import Counter
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from turnmeter.report import Report
+from turnmeter.analysis.sums import sums_by
+from turnmeter.report import Dashboard, Report, Row
+from turnmeter.store import Store
+
+Shown = TypeVar("Shown", Report, Dashboard)
 
 _NAMED_BY = {"sender": "agent", "recipient": "agent", "agent": "agent", "team": "team"}
 
 
-def hide_names(report: Report) -> Report:
-    """Names are learned from the report's tables, and replaced wherever they occur in rows and findings."""
-    rows = [row for table in report.tables for row in table.rows]
-    aliases: dict[str, str] = {}
-    numbers: Counter[str] = Counter()
-    for key, noun in _NAMED_BY.items():
-        for name in (row[key] for row in rows if isinstance(row.get(key), str)):
-            if name not in aliases:
-                numbers[noun] += 1
-                aliases[name] = f"{noun}-{numbers[noun]}"
-    runs = {run: f"run-{n}" for n, run in enumerate(dict.fromkeys(row["run"] for row in rows if "run" in row), 1)}
-    worded = sorted((name for name in aliases if not name.isdigit()), key=len, reverse=True)
-    in_prose = re.compile(rf"(?<![\w-])(?:{'|'.join(map(re.escape, worded)) or '(?!)'})(?![\w-])")
-
-    def hidden(value: Any) -> Any:
-        if isinstance(value, str):
-            return aliases.get(value) or in_prose.sub(lambda name: aliases[name[0]], value)
-        if isinstance(value, dict):
-            return {key: runs.get(part) if key == "run" else hidden(part) for key, part in value.items()}
-        return list(map(hidden, value)) if isinstance(value, list | tuple) else value
-
-    return replace(
-        report,
-        title=hidden(report.title),
-        summary=hidden(report.summary),
-        findings=[
-            replace(finding, title=hidden(finding.title), evidence=hidden(finding.evidence), fix=hidden(finding.fix))
-            for finding in report.findings
-        ],
-        tables=[replace(table, rows=hidden(table.rows)) for table in report.tables],
+def hide_names(shown: Shown, store: Store | None = None) -> Shown:
+    """Names are learned from the tables, and from the store, since an agent may be named only in a sentence."""
+    reports = [shown] if isinstance(shown, Report) else [*shown.pages.values(), *shown.receipts.values()]
+    rows = [row for report in reports for table in report.tables for row in table.rows]
+    aliases = _Aliases(rows + (sums_by(store, "agent") if store else []))
+    if isinstance(shown, Report):
+        return aliases.in_report(shown)
+    return Dashboard(
+        pages={name: aliases.in_report(page) for name, page in shown.pages.items()},
+        receipts={turn_id: aliases.in_report(receipt) for turn_id, receipt in shown.receipts.items()},
+        scope=["what passed a filter"] if shown.scope else [],
     )
+
+
+class _Aliases:
+    def __init__(self, rows: list[Row]) -> None:
+        self._names: dict[str, str] = {}
+        numbers: Counter[str] = Counter()
+        for key, noun in _NAMED_BY.items():
+            for name in _distinct(rows, key):
+                if name not in self._names:
+                    numbers[noun] += 1
+                    self._names[name] = f"{noun}-{numbers[noun]}"
+        self._runs = {run: f"run-{number}" for number, run in enumerate(_distinct(rows, "run"), 1)}
+        worded = sorted((name for name in self._names if name and not name.isdigit()), key=len, reverse=True)
+        self._in_prose = re.compile(rf"(?<![\w-])(?:{'|'.join(map(re.escape, worded)) or '(?!)'})(?![\w-])")
+
+    def in_report(self, report: Report) -> Report:
+        hidden = self._hidden
+        return replace(
+            report,
+            title=hidden(report.title),
+            summary=hidden(report.summary),
+            findings=[
+                replace(each, title=hidden(each.title), evidence=hidden(each.evidence), fix=hidden(each.fix))
+                for each in report.findings
+            ],
+            tables=[replace(table, rows=hidden(table.rows)) for table in report.tables],
+            notes=hidden(report.notes),
+        )
+
+    def _hidden(self, value: Any) -> Any:
+        if isinstance(value, str):
+            return self._names.get(value) or self._in_prose.sub(lambda name: self._names[name[0]], value)
+        if isinstance(value, dict):
+            return {key: self._runs.get(part) if key == "run" else self._hidden(part) for key, part in value.items()}
+        return list(map(self._hidden, value)) if isinstance(value, list | tuple) else value
+
+
+def _distinct(rows: list[Row], key: str) -> Iterable[str]:
+    return dict.fromkeys(row[key] for row in rows if isinstance(row.get(key), str))

@@ -3,8 +3,8 @@ from pathlib import Path
 import click
 
 from turnmeter import analysis
+from turnmeter.analysis.anonymity import hide_names
 from turnmeter.analysis.pictures import dashboard
-from turnmeter.analysis.pictures.anonymous import anonymous_dashboard, anonymous_reports
 from turnmeter.cli.options import clickhouse_option, filter_options
 from turnmeter.cli.output import emit, json_option, working
 from turnmeter.errors import TurnmeterError
@@ -21,7 +21,7 @@ _RECEIPTS = 12
 @filter_options
 @clickhouse_option
 @click.option("--by", default="turn", metavar="GROUP", help="Group by turn, run, day, hour, agent, model or label:KEY.")
-@click.option("--hide-names", is_flag=True, help="Number the agents and teams, in place of their names.")
+@click.option("--hide-names", "hidden", is_flag=True, help="Number the agents and teams, in place of their names.")
 @json_option
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page that opens offline.")
 def command(
@@ -29,7 +29,7 @@ def command(
     filter: Filter,
     clickhouse: str | None,
     by: str,
-    hide_names: bool,
+    hidden: bool,
     as_json: bool,
     html: Path | None,
 ) -> None:
@@ -39,10 +39,10 @@ def command(
     with working("Reading"), Store.open(filter, Grouping(by), clickhouse=clickhouse) as store:
         if html:
             pages = dashboard(store, topics, _RECEIPTS)
-            pages = anonymous_dashboard(store, pages) if hide_names else pages
+            pages = hide_names(pages, store) if hidden else pages
         else:
             report = analysis.report(store, topics)
-            [report] = anonymous_reports(store, [report]) if hide_names else [report]
+            report = hide_names(report, store) if hidden else report
     if html:
         _write(pages, html)
     else:

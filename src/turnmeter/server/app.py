@@ -77,6 +77,7 @@ class _Site:
         self._dashboards = Readings(self._read_dashboard)
         self._receipts = Readings(self._read_receipt)
         self._metrics: Readings[None, bytes] = Readings(lambda _: counters.read())
+        self._compactions = Readings(self._compact)
 
     @asynccontextmanager
     async def lifespan(self, app: Starlette) -> AsyncIterator[None]:
@@ -84,8 +85,8 @@ class _Site:
         compacting = asyncio.create_task(self._keep_compacting())
         yield
         compacting.cancel()
-        for readings in (self._dashboards, self._receipts, self._metrics):
-            readings.close()
+        for readings in (self._dashboards, self._receipts, self._metrics, self._compactions):
+            readings.close()  # waits, since the process may be ended by its signal straight after
 
     async def page(self, request: Request) -> Response:
         view = _view(request, request.url.path.strip("/") or "overview")
@@ -121,14 +122,14 @@ class _Site:
         with Store.open(root=self._root, clickhouse=self._clickhouse) as store:
             return pictured_receipt(store, prefix or None)
 
-    async def _keep_compacting(self) -> None:
-        def compact() -> None:
-            with suppress(TurnmeterError), Store.open(root=self._root):
-                pass
+    def _compact(self, _: None) -> None:
+        with suppress(TurnmeterError), Store.open(root=self._root):
+            pass
 
+    async def _keep_compacting(self) -> None:
         while True:
             await asyncio.sleep(_COMPACT_EVERY_S)
-            await asyncio.to_thread(compact)
+            await self._compactions.get(None, newest=True)
 
 
 def _view(request: Request, name: str) -> html.View:

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 from glob import escape
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import duckdb
 
 from turnmeter.report import Row
+from turnmeter.store.scratch import scratch_directory
 from turnmeter.store.sql import literal
 
 
@@ -45,16 +45,16 @@ class Engine(NamedTuple):
 
 @contextmanager
 def connect() -> Iterator[Engine]:
-    with TemporaryDirectory(prefix="turnmeter-") as scratch:
+    with scratch_directory() as scratch:
         config: dict[str, Any] = {
             "autoinstall_known_extensions": False,
             "memory_limit": "1500MB",
             "python_enable_replacements": False,
-            "temp_directory": str(Path(scratch, "spill")),
+            "temp_directory": str(scratch / "spill"),
         }
         with duckdb.connect(config=config) as connection:
             connection.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true")
-            yield Engine(connection, Path(scratch))
+            yield Engine(connection, scratch)
 
 
 def file_list(paths: list[Path]) -> str:

@@ -86,4 +86,5 @@ def name_is(column: str, name: str) -> str:
     if "*" not in name:
         return f"{column} = {literal(name)}"
     pattern = re.sub(r"[%_\\]", r"\\\g<0>", name).replace("*", "%")
-    return f"{column} LIKE {literal(pattern)} ESCAPE '\\'"
+    escape = " ESCAPE '\\'" if "\\" in pattern else ""  # which is far slower
+    return f"{column} LIKE {literal(pattern)}{escape}"

@@ -101,8 +101,9 @@ class Store:
             rows = f"{_EXCERPTED[tag]} WHERE root_turn_id IN {literal(tuple(root_turn_ids))}"
             if period := whole._period_of(rows):  # events lie in order of time, so this spares reading most of them
                 copies[tag] = whole._copied(f"SELECT * FROM {rows} AND {period}")
-        if self.has("catalog"):
-            copies["catalog"] = whole._copied("SELECT * FROM stored_catalog")
+                if tag == "call" and self.has("catalog"):
+                    declared = f"catalog_id IN (SELECT catalog_id FROM {rows} AND {period})"
+                    copies["catalog"] = whole._copied(f"SELECT * FROM stored_catalog WHERE {declared}")
         excerpt = Store(self._engine, local.LocalViews(self._engine, self.root, copies))
         excerpt._define("surplus_events", "SELECT '' AS event_id WHERE false", kept=False)  # none was copied
         return excerpt.where(Filter(), self.grouping)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from turnmeter.analysis.compactions import compactions
+from turnmeter.analysis.findings.compactions import compactions
 from turnmeter.analysis.findings.turns import EXAMPLES, example
 from turnmeter.analysis.sums import sums
 from turnmeter.report import Finding, Row, counted, figure
@@ -54,6 +54,12 @@ def could_compact(store: Store) -> bool:
     """Whether any context was large enough to be worth the search."""
     large = f"usage.input_tokens >= {2 * _SMALLEST_CACHE_TOKENS} OR compaction IS NOT NULL"
     return store.any(f"call_events WHERE {large}")
+
+
+def _has_stretches(store: Store) -> bool:
+    """Most receipts are of one unbroken conversation, and are spared the search."""
+    other = "coalesce(conversation_id <> (SELECT conversation_id FROM call_events LIMIT 1), true)"
+    return store.any("cache_suspects") or store.any(f"call_events WHERE {other}")
 
 
 def breaks(store: Store) -> list[Row]:
@@ -152,7 +158,7 @@ def unread_writes(store: Store) -> Iterator[Finding]:
 
 
 def early_compactions(store: Store) -> Iterator[Finding]:
-    rows = compactions(store) if could_cache(store) and could_compact(store) else []
+    rows = compactions(store) if could_cache(store) and _has_stretches(store) and could_compact(store) else []
     priced = [row for row in rows if row["kind"] != "restart" and row["net_usd"] is not None]
     early = sorted((row for row in priced if not row["paid_off"]), key=lambda row: row["net_usd"])
     lost_usd = round(-sum(row["net_usd"] for row in priced), 9)

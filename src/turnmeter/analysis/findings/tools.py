@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from turnmeter.analysis.findings.cache import matters
+from turnmeter.analysis.findings.profiles import audiences, profile_rows
 from turnmeter.analysis.findings.turns import EXAMPLES, example
-from turnmeter.analysis.profiles import audiences, profile_rows
 from turnmeter.report import Finding, Row, counted, figure, listed
 from turnmeter.store import Store
 

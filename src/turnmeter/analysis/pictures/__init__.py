@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from turnmeter.analysis import TOPICS, receipt, report
 from turnmeter.analysis.pictures import spend, timeline, turns
-from turnmeter.analysis.receipt import receipts_of
+from turnmeter.analysis.receipts import receipts_of
 from turnmeter.report import Column, Dashboard, Report, Table, figure
 from turnmeter.store import Filter, Store
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from turnmeter.analysis.compactions import ASSUMED_BRIEFING_TOKENS, MOST_LISTED, compactions, keep_or_restart
 from turnmeter.analysis.findings import cache
+from turnmeter.analysis.findings.compactions import ASSUMED_BRIEFING_TOKENS, MOST_LISTED, compactions, keep_or_restart
 from turnmeter.analysis.sums import CALLS, PREVIEW
 from turnmeter.report import Column, Table
 from turnmeter.store import Store

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from turnmeter.analysis.sums import COST
-from turnmeter.analysis.team_shapes import BUSIEST_EDGES, shapes
+from turnmeter.analysis.topics.team_shapes import BUSIEST_EDGES, shapes
 from turnmeter.report import Column, Finding, Row, Table, counted, figure, listed
 from turnmeter.store import Store
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from turnmeter.analysis.findings import tools
-from turnmeter.analysis.profiles import audiences, profile_rows
+from turnmeter.analysis.findings.profiles import audiences, profile_rows
 from turnmeter.analysis.sums import CALLS, COST, PREVIEW
 from turnmeter.report import Column, Table
 from turnmeter.store import Store

@@ -1,0 +1,89 @@
+"""However a reading spares itself work, its answers are the same."""
+
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import fleet
+from support.events import T0, call, turn, values, write
+
+from turnmeter import analysis
+from turnmeter.analysis.pictures import dashboard
+from turnmeter.analysis.receipts import receipts_of
+from turnmeter.render.json import dumps
+from turnmeter.store import Filter, Store, snapshot
+
+
+@pytest.fixture
+def _fleet():
+    Path("turnmeter.toml").write_text(fleet.SETTINGS)
+    write(*fleet.sample())
+
+
+@pytest.mark.usefixtures("_fleet")
+@pytest.mark.parametrize("filter", [Filter(), Filter(since=T0 + 3, until=T0 + 11_000, model="*"), Filter(run="run3")])
+def test_many_calls_are_read_as_few_are(filter, monkeypatch):
+    def read():
+        with Store.open(filter) as store:
+            return dumps([analysis.report(store), analysis.receipt(store)]).splitlines()
+
+    as_few = read()
+    monkeypatch.setattr(snapshot, "FEW_CALLS", 0)
+    assert read() == as_few
+
+
+@pytest.mark.usefixtures("_fleet")
+def test_receipts_made_together_are_those_made_one_by_one():
+    ids = ["t1", "inner", "traced", "6h1", "3t2", "4t1"]
+    with Store.open() as store:
+        assert list(receipts_of(store, ids).items()) == [(id, analysis.receipt(store, id)) for id in ids]
+
+
+def test_filters_of_one_moment_keep_apart():
+    write(call(agent="a"), call(1, agent="b", turn_id="t2"), call(2, agent="b", turn_id="t2"))
+    with Store.open(Filter(agent="a")) as a:
+        stores = a, a.where(Filter(agent="b")), a.where(Filter()), a
+        for view in ("calls", "call_events", "selected_calls"):
+            assert [len(store.query(f"SELECT event_id FROM {view}")) for store in stores] == [1, 2, 3, 1]
+
+
+def test_changing_an_answer_does_not_change_the_next():
+    write(call())
+    with Store.open() as store:
+        store.query("SELECT model FROM calls")[0].clear()
+        assert store.query("SELECT model FROM calls") == [{"model": "m"}]
+
+
+@pytest.mark.parametrize("typed", ["Conv_A1", "conv_a", "CONV"])
+def test_a_turn_is_found_whatever_the_case_of_its_id(typed):
+    write(call(turn_id="Conv_A1"))
+    with Store.open() as store:
+        assert analysis.receipt(store, typed).title.startswith("turn Conv_A1")
+
+
+def test_a_listed_turn_has_a_receipt_though_only_a_turn_inside_it_passes_the_filter():
+    inner = {"turn_id": "inner", "outer_turn_ids": ("t1",), "agent": "b"}
+    write(call(agent="a"), call(0.6, **inner), turn(0.6, **inner), turn(agent="a"))
+    with Store.open(Filter(agent="b")) as store:
+        assert list(dashboard(store, receipts=3).receipts) == ["t1"]
+
+
+def test_a_killed_readings_scratch_files_are_removed_and_a_running_ones_are_not(tmp_path, monkeypatch):
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(folder))
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    write(call())
+    program = "from turnmeter.store import Store\nwith Store.open(): print(flush=True); input()"
+    with subprocess.Popen([sys.executable, "-c", program], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as reader:
+        reader.stdout.readline()
+        [scratch] = folder.iterdir()
+        os.utime(scratch, (0, 0))
+        values("SELECT 1")
+        assert (scratch / "call.jsonl").exists()
+        reader.terminate()
+    assert scratch.exists()
+    values("SELECT 1")
+    assert list(folder.iterdir()) == []
