@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -11,18 +11,16 @@ from turnmeter.analysis.sums import sums_by
 from turnmeter.report import Dashboard, Report, Row
 from turnmeter.store import Store
 
-Shown = TypeVar("Shown", Report, Dashboard)
-
 _NAMED_BY = {"sender": "agent", "recipient": "agent", "agent": "agent", "team": "team"}
 
 
-def hide_names(shown: Shown, store: Store | None = None) -> Shown:
-    """Names are learned from the tables, and from the store, since an agent may be named only in a sentence."""
-    reports = [shown] if isinstance(shown, Report) else [*shown.pages.values(), *shown.receipts.values()]
-    rows = [row for report in reports for table in report.tables for row in table.rows]
-    aliases = _Aliases(rows + (sums_by(store, "agent") if store else []))
-    if isinstance(shown, Report):
-        return aliases.in_report(shown)
+def hide_names(report: Report, store: Store | None = None) -> Report:
+    return _Aliases([report], store).in_report(report)
+
+
+def hide_names_in_pages(shown: Dashboard, store: Store) -> Dashboard:
+    """An agent has the same number on every page."""
+    aliases = _Aliases([*shown.pages.values(), *shown.receipts.values()], store)
     return Dashboard(
         pages={name: aliases.in_report(page) for name, page in shown.pages.items()},
         receipts={turn_id: aliases.in_report(receipt) for turn_id, receipt in shown.receipts.items()},
@@ -31,7 +29,11 @@ def hide_names(shown: Shown, store: Store | None = None) -> Shown:
 
 
 class _Aliases:
-    def __init__(self, rows: list[Row]) -> None:
+    """Names are learned from the tables, and from the store, since an agent may be named only in a sentence."""
+
+    def __init__(self, reports: list[Report], store: Store | None) -> None:
+        rows = [row for report in reports for table in report.tables for row in table.rows]
+        rows += sums_by(store, "agent") if store else []
         self._names: dict[str, str] = {}
         numbers: Counter[str] = Counter()
         for key, noun in _NAMED_BY.items():

@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from turnmeter import analysis
-from turnmeter.analysis.anonymity import hide_names
+from turnmeter.analysis.anonymity import hide_names, hide_names_in_pages
 from turnmeter.analysis.pictures import dashboard
 from turnmeter.cli.options import clickhouse_option, filter_options
 from turnmeter.cli.output import emit, json_option, working
@@ -39,7 +39,7 @@ def command(
     with working("Reading"), Store.open(filter, Grouping(by), clickhouse=clickhouse) as store:
         if html:
             pages = dashboard(store, topics, _RECEIPTS)
-            pages = hide_names(pages, store) if hidden else pages
+            pages = hide_names_in_pages(pages, store) if hidden else pages
         else:
             report = analysis.report(store, topics)
             report = hide_names(report, store) if hidden else report

@@ -1,4 +1,4 @@
--- The few stretches that may have had a part in a compaction. All else is known only of these.
+-- The stretches that may have had a part in a compaction. Summing up every stretch in full would be slow.
 SELECT $stretch_sums
 FROM compaction_calls
 WHERE stretch_id IN (
