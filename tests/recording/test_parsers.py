@@ -12,10 +12,12 @@ import pytest
 from google import genai
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 from support import sql
 from support.clients import user
 from support.provider import Raw, sse
 
+from turnmeter.wire.reply import OPENING_CHARS
 from turnmeter.wire.request import Request
 from turnmeter.wire.response import open_response
 
@@ -354,6 +356,29 @@ def test_where_a_body_is_split_makes_no_difference(case, data):
     body = b"".join(case[2])
     cuts = sorted(data.draw(st.lists(st.integers(0, len(body)))))
     assert read(body[a:b] for a, b in zip([0, *cuts], [*cuts, len(body)], strict=True)) == read([body])
+
+
+EXTRAS = [
+    {"choices": [{"index": 1, "delta": {"content": "another choice"}}]},
+    {"choices": [{"delta": {"content": "last"}, "finish_reason": "length"}]},
+    {"choices": [{"delta": {"content": "both", "reasoning_content": "hm"}}]},
+    {**delta(content="billed"), "usage": TEN_FIVE},
+    {**delta(content="failed"), "error": {"code": "busy"}},
+    fragment(0, "look", "call_1"),
+]
+
+
+@given(st.lists(st.sampled_from([delta(content=" word")] * 9 + EXTRAS), max_size=150))
+def test_deltas_that_are_read_in_batches_tell_the_same(chunks):
+    def read(pieces):
+        response = open_response(Request("openai-chat", stream=True), 200, {}, None)
+        for piece in pieces:
+            response.feed(piece)
+        reply = response.end()
+        return replace(reply, opening=reply.opening[:OPENING_CHARS])
+
+    events = [b"data: %b\n\n" % json.dumps({"id": "1", "model": "m", **each}).encode() for each in chunks]
+    assert read(events) == read([b"".join(events)])
 
 
 def bedrock(provider):

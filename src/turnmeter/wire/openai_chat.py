@@ -1,10 +1,12 @@
 """OpenAI Chat Completions and the older text completions, with the vendors that speak them."""
 
-from typing import Any
+from contextlib import suppress
+from typing import Any, Literal
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder, encode
 
+from turnmeter.wire.framing import UNREADABLE
 from turnmeter.wire.openai_usage import OpenAIUsage
 from turnmeter.wire.reply import MAX_TOOL_CALLS, Count, Reply
 from turnmeter.wire.request import (
@@ -153,7 +155,27 @@ class _Completion(_Billed, gc=False):
     code: Count | str = None
 
 
+class _Text(Struct, gc=False, forbid_unknown_fields=True):
+    content: str
+
+
+class _TextChoice(Struct, gc=False):
+    delta: _Text
+    index: Literal[0] = 0
+    finish_reason: None = None
+
+
+class _TextChunk(Struct, gc=False):
+    """Most chunks of a stream. One that tells anything more does not fit."""
+
+    choices: tuple[_TextChoice]
+    usage: None = None
+    x_groq: None = None
+    error: None = None
+
+
 _decode_reply = Decoder(_Completion, strict=False).decode
+_decode_text = Decoder(_TextChunk).decode
 
 
 class ChatReply(Reply):
@@ -190,6 +212,14 @@ class ChatReply(Reply):
             self._read_bill(chunk)
         elif chunk.object == "error":  # vLLM
             self.fail({"code": chunk.code})
+
+    def read_plain_text(self, events: list[bytes]) -> int:
+        texts = []
+        with suppress(*UNREADABLE):
+            for event in events:
+                texts.append(_decode_text(event.removeprefix(b"data:")).choices[0].delta.content)
+        self.add_text("".join(texts))
+        return len(texts)
 
     def add_answer(self, answer: Answer) -> None:
         if isinstance(answer.content, str):

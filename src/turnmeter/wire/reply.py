@@ -43,6 +43,10 @@ class Reply(Struct, gc=False):
         """Raises `msgspec.DecodeError` for a document that is not of this API."""
         raise NotImplementedError
 
+    def read_plain_text(self, events: list[bytes]) -> int:
+        """Take the first events of a stream's batch that add only text, if that is quicker, and say how many."""
+        return 0
+
     def read_headers(self, headers: Mapping[str, str]) -> None:
         """Called last, for the APIs that put facts there."""
 

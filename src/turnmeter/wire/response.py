@@ -56,7 +56,7 @@ class Response(Struct, gc=False):
 
     def _read_deltas(self) -> None:
         deltas, self._deltas, read = self._deltas, [], self.reply.read
-        for event in deltas:
+        for event in deltas[self.reply.read_plain_text(deltas) :]:
             try:
                 read(event[event.find(b"{") :])
             except UNREADABLE:  # its data is on several lines, perhaps
