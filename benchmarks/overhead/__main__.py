@@ -2,7 +2,7 @@
 
     python benchmarks/overhead [--rounds N] [WORKLOAD...]
 
-Each contender is a long-lived process, restarted every ten rounds. In a round they take turns, in shuffled order, at a
+Each contender is a long-lived process, restarted every five rounds. In a round they take turns, in shuffled order, at a
 block of calls. The figure is the median over rounds of a contender's CPU per call less the bare SDK's.
 """
 
@@ -24,7 +24,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from workloads import WORKLOADS, answer
 
 CONTENDERS = ("bare", "bare again", "turnmeter", "turnmeter+budget", "otel")
-ROUNDS_PER_PROCESS = 10
+ROUNDS_PER_PROCESS = 5  # where a process lies in memory shifts its speed by a few percent
 # Whether glibc hands a large buffer back to the kernel is chance, and costs more than what is measured.
 STEADY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25), "PYTHONHASHSEED": "0"}
 received = Counter()

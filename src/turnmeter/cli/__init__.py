@@ -1,5 +1,6 @@
 """Parses arguments and dispatches. Each command is `command` in the module of its name, loaded on use."""
 
+import atexit
 import gc
 from functools import partial
 from importlib import import_module
@@ -62,6 +63,7 @@ class _Commands(click.Group):
 @click.pass_context
 def main(ctx: click.Context) -> None:
     """An itemised receipt for every turn of an LLM agent."""
+    atexit.register(gc.freeze)  # collecting on the way out would add a tenth of a second
     if ctx.invoked_subcommand not in _LONG_LIVED:  # the others make many small objects, few cycles, and soon exit
         ctx.call_on_close(partial(gc.set_threshold, *gc.get_threshold()))
         gc.set_threshold(500_000)

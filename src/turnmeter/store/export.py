@@ -2,7 +2,6 @@
 
 import shutil
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from turnmeter.errors import TurnmeterError
@@ -10,6 +9,7 @@ from turnmeter.otlp.sending import Endpoint
 from turnmeter.store.export_spans import Spans
 from turnmeter.store.export_tables import replacing, write_table
 from turnmeter.store.filter import Filter
+from turnmeter.store.scratch import scratch_directory
 from turnmeter.store.snapshot import Store, explained
 
 _RETRY_WAITS_S = (0.5, 1.0, 2.0)
@@ -17,9 +17,9 @@ _RETRY_WAITS_S = (0.5, 1.0, 2.0)
 
 def to_endpoint(url: str, filter: Filter, clickhouse: str | None = None) -> int:
     endpoint = Endpoint(url, _RETRY_WAITS_S)
-    with explained(), TemporaryDirectory(prefix="turnmeter-") as scratch:
+    with explained(), scratch_directory() as scratch:
         with Store.open(filter, clickhouse=clickhouse) as store:
-            spans = Spans(store, Path(scratch))
+            spans = Spans(store, scratch)
         spans.send(endpoint)
         return _some(spans.count, "spans", filter)
 
@@ -35,8 +35,8 @@ def to_file(path: Path, format: str, table: str, filter: Filter, clickhouse: str
 
 
 def to_stream(stream: BinaryIO, format: str, table: str, filter: Filter, clickhouse: str | None = None) -> int:
-    with explained(), TemporaryDirectory(prefix="turnmeter-") as scratch:
-        count = to_file(path := Path(scratch, "export"), format, table, filter, clickhouse)
+    with explained(), scratch_directory() as scratch:
+        count = to_file(path := scratch / "export", format, table, filter, clickhouse)
         with path.open("rb") as file:
             shutil.copyfileobj(file, stream)
         return count
