@@ -27,5 +27,7 @@ def test_a_scenario_is_one_turn_with_the_servers_count_and_causes(name):
 def test_a_cap_of_two_holds_a_longer_scenario_to_two_requests_and_a_visible_failure(name):
     done = turnmeter("run", "--max-calls", 2, "--", sys.executable, scenarios.__file__, name, status=1)
     assert json.loads(done.stdout.splitlines()[-1])["requests"] == 2
-    last_traceback = done.stderr.rpartition("Traceback (most recent call last)")[2]
+    # litellm leaves an event loop open, which Python may complain of as it exits.
+    printed = done.stderr.partition("Exception ignored in: <function BaseEventLoop.__del__")[0]
+    last_traceback = printed.rpartition("Traceback (most recent call last)")[2]
     assert "\nturnmeter.budgets.BudgetExceeded: " in last_traceback
