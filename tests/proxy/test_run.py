@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import pytest
@@ -63,7 +64,15 @@ def test_identical_questions_side_by_side_are_separate_turns(provider, node):
 
 
 def test_identical_questions_that_all_fail_at_first_keep_their_count(provider, node):
-    provider.play(lambda request: Say("done") if request.sdk_retries else Fail(429))
+    all_sent = threading.Barrier(20, timeout=30)  # one that left after another had failed would read as a resend
+
+    def reply(request):
+        if request.sdk_retries:
+            return Say("done")
+        all_sent.wait()
+        return Fail(429)
+
+    provider.play(reply)
     node(*["hello"] * 20)
     assert turns() == [["first 429", "transport_retry 200"]] * 20
 
