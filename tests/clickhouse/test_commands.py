@@ -88,9 +88,8 @@ def test_the_dashboard_and_metrics_read_it_and_never_show_the_password(shipped, 
 
 def test_the_url_comes_from_the_option_the_environment_or_the_settings(shipped, data_dir, monkeypatch):
     def turns(*arguments):
-        return json.loads(turnmeter("sql", "--json", "SELECT count(*) AS n FROM stored_turn", *arguments).stdout)[0][
-            "n"
-        ]
+        counting = "SELECT count(*) AS n FROM stored_turn WHERE span_id IS NULL"
+        return json.loads(turnmeter("sql", "--json", counting, *arguments).stdout)[0]["n"]
 
     write(turn(turn_id="not shipped"))
     Path("turnmeter.toml").write_text(f'[clickhouse]\nurl = "http://shipper@{shipped.address}"')

@@ -149,7 +149,7 @@ def test_any_values_give_an_event_that_reads_back(attributes):
 @pytest.mark.parametrize("field", [None, "trace_id", "span_id", "parent_span_id", "instrumentor"])
 def test_each_span_field_is_needed_to_count_a_call_once(field):
     write(*(replace(each, **{field: None} if field else {}) for each in sample()))
-    assert (totals() == (2, 145, 14)) == (field is None)
+    assert (totals() == (3, 219, 21)) == (field is None)
 
 
 @pytest.mark.parametrize(("seconds", "first_token_ms"), [(0.25, 250), (250, None)])

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
-from support.events import T0, call, event, values
+from support.events import T0, call, event, turn, values
 from support.provider import Raw
 from turnmeter.events.turns import ToolRun
 from turnmeter.store.imports import import_file
@@ -90,10 +90,15 @@ def sent_to(backend):
 def sample():
     """Events in which each of the span fields is set, and matters."""
     told = {"source": "otlp", "cause": None, "turn_id": "traced", "trace_id": "a"}
+    apart = {"turn_id": "echoed", "trace_id": "b"}
     return [
         call(-30, (71, 7), span_id="1", instrumentor="sdk", **told),
         call(-29.9, (72, 7), span_id="2", parent_span_id="1", instrumentor="sdk", **told),
         call(-20, (73, 7), span_id="3", instrumentor="framework", **told),
         call(-19.9, (73, 7), span_id="4", instrumentor="sdk", duration_ms=100.0, **told),
         event(ToolRun, -19, turn_id="traced", trace_id="a", span_id="5", tool="search", duration_ms=5.0),
+        call(-10, (74, 1), span_id="6", response_id="streamed", instrumentor="sdk", **told),
+        call(-10, (74, 7), span_id="7", response_id="streamed", instrumentor="sdk", **told),
+        call(-9.9, (74, 7), span_id="8", instrumentor="gateway", duration_ms=100.0, **told | apart),
+        turn(-10, span_id="9", **apart),
     ]

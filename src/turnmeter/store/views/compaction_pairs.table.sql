@@ -1,5 +1,6 @@
 -- Each stretch that follows a cut or a much larger stretch. Where no conversation links the two, order must do.
-WITH ordered AS (
+WITH followed AS (SELECT $stretch_sums FROM compaction_calls WHERE conversation_id IS NOT NULL GROUP BY stretch_id),
+ordered AS (
     SELECT
         stretch_id, first_s, first_context,
         -- A summariser with a prompt of its own may stand between the two.
@@ -8,7 +9,7 @@ WITH ordered AS (
         CASE WHEN skips THEN lag(last_context, 2) OVER alike ELSE lag(last_context) OVER alike END AS alike_context,
         CASE WHEN skips THEN lag(ended_s, 2) OVER alike ELSE lag(ended_s) OVER alike END AS alike_ended_s,
         lag(stretch_id) OVER (PARTITION BY run_id, agent ORDER BY first_s, stretch_id) AS previous_id
-    FROM stretches
+    FROM followed
     WINDOW alike AS (PARTITION BY run_id, agent, model, catalog_chars ORDER BY first_s, stretch_id)
 )
 SELECT
