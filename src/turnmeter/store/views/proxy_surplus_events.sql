@@ -3,22 +3,21 @@ IF ANY FROM stored_call WHERE proxy_event_id IS NOT NULL OR source = 'proxy' THE
 WITH linked AS (SELECT event_id, proxy_event_id, turn_id FROM stored_call WHERE proxy_event_id IS NOT NULL),
 unanswered AS (
     SELECT
-        event_id, source, outcome, api, model, started_s, duration_ms,
-        CAST(system_chars AS DOUBLE) + history_chars + tool_result_chars + agent_message_chars + new_input_chars
-            AS chars
+        event_id, source, outcome, started_s,
+        max(CASE WHEN source = 'hooks' THEN started_s + duration_ms / 1000 END) OVER (
+            PARTITION BY api, model,
+                CAST(system_chars AS DOUBLE) + history_chars + tool_result_chars + agent_message_chars + new_input_chars
+            ORDER BY started_s, source ROWS UNBOUNDED PRECEDING
+        ) AS awaited_until_s
     FROM stored_call
-    WHERE status IS NULL
+    WHERE status IS NULL AND api IS NOT NULL AND model IS NOT NULL
 ),
 breaches AS (SELECT event_id, turn_id, "limit", allowed, stopped FROM stored_breach)
 -- A request that the proxy refused was never sent, and so is no call.
 SELECT CASE WHEN proxy_event_id = 'refused' THEN event_id ELSE proxy_event_id END AS event_id FROM linked
 UNION
 -- A client that left before the response never learnt the proxy's id, so its call is known by size and time.
-SELECT proxied.event_id
-FROM unanswered AS proxied
-JOIN unanswered AS hooked ON hooked.api = proxied.api AND hooked.model = proxied.model AND hooked.chars = proxied.chars
-WHERE proxied.source = 'proxy' AND proxied.outcome = 'cancelled' AND hooked.source = 'hooks'
-    AND proxied.started_s BETWEEN hooked.started_s AND hooked.started_s + hooked.duration_ms / 1000
+SELECT event_id FROM unanswered WHERE source = 'proxy' AND outcome = 'cancelled' AND started_s <= awaited_until_s
 UNION
 -- Both held the turn to the same budget.
 SELECT theirs.event_id
