@@ -14,7 +14,7 @@ from turnmeter import analysis
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.turns import ToolRun
 from turnmeter.recorder.hops.client import Calling
-from turnmeter.store import Store
+from turnmeter.store import Filter, Store
 from turnmeter.store.imports import Imported, import_file
 
 ID = "0123456789abcdef"
@@ -76,6 +76,20 @@ def test_matches_among_other_traffic_are_right_or_left_out(seed):
     found = [(hop, true) for (hop, _), true in zip(hops(), truth, strict=True) if hop is not None]
     assert len(found) >= 70
     assert all(hop == true for hop, true in found)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_period_has_the_matches_that_it_has_in_the_whole(seed):
+    rng = random.Random(seed)
+    starts = sorted(rng.uniform(0, 60) for _ in range(100))
+    write(*(end for at in starts for end in (trip(at, rng.choice([100, 1500])), served(at + 0.02, 60))))
+    whole = hops()
+    assert {joined for _, joined in whole} == {"match", None}
+    with Store.open() as store:
+        for first in range(0, 100, 5):
+            period = store.where(Filter(since=T0 + starts[first], until=T0 + starts[first + 4]))
+            rows = period.query("SELECT hop_ms, joined FROM hops WHERE client_ms IS NOT NULL ORDER BY started_s")
+            assert [tuple(row.values()) for row in rows] == whole[first : first + 4]
 
 
 def test_calls_are_subtracted_before_percentiles_and_classes_kept_apart():

@@ -1,9 +1,11 @@
 -- One row for each message and recipient, with all that was later learned of it.
 WITH facts AS (
-    SELECT delivery_id, state, batch, started_s, CASE WHEN state = 'answered' THEN started_s END AS answered_s, 1 AS late
+    SELECT
+        delivery_id, state, batch, started_s, CASE WHEN state = 'answered' THEN started_s END AS answered_s,
+        CAST(NULL AS VARCHAR) AS sent_id, false AS answers_recorded
     FROM stored_delivery_update
     UNION ALL
-    SELECT delivery_id, state, NULL, started_s, answered_at, 0 FROM delivery_events
+    SELECT delivery_id, state, NULL, started_s, answered_at, event_id, answers_recorded FROM delivery_events
 ),
 learned AS (
     SELECT
@@ -15,18 +17,23 @@ learned AS (
         ) AS batch,
         min(answered_s) AS answered_s,
         max(coalesce(answered_s, started_s)) AS latest_s,
-        max(late) AS updated
+        count(*) - count(sent_id) AS updates,
+        -- A log that is imported again after it changed gives a delivery a second event.
+        coalesce(min(CASE WHEN answers_recorded THEN sent_id END), min(sent_id)) AS counted_id
     FROM facts
     GROUP BY delivery_id
 ),
--- A log that is imported again after it changed gives a delivery a second event.
-joined AS (
-    SELECT
-        sent.*, learned.standing, learned.batch, learned.answered_s,
-        row_number() OVER (PARTITION BY sent.delivery_id ORDER BY sent.answers_recorded DESC, sent.event_id) AS copy,
-        max(learned.latest_s) OVER (PARTITION BY sent.team, sent.run_id) AS run_end_s,
-        max(learned.standing + learned.updated) OVER (PARTITION BY sent.team) AS followed
+known AS (
+    SELECT sent.*, learned.* EXCLUDE (delivery_id)
     FROM delivery_events AS sent JOIN learned ON learned.delivery_id = sent.delivery_id
+),
+runs AS (
+    SELECT
+        team, run_id,
+        max(latest_s) AS run_end_s,
+        max(max(standing + updates)) OVER (PARTITION BY team) AS followed
+    FROM known
+    GROUP BY team, run_id
 )
 SELECT
     team, run_id, turn_id, conversation_id, round, message_id, sender, recipient, kind, chars,
@@ -50,5 +57,5 @@ SELECT
     -- The recipient's turn at which it competed with others. A log has only its rounds to go by.
     CASE WHEN standing > 0 OR followed = 0 THEN coalesce(batch, CASE WHEN conversation_id IS NULL THEN round END) END
         AS batch
-FROM joined
-WHERE copy = 1
+FROM known JOIN runs USING (team, run_id)
+WHERE event_id = counted_id

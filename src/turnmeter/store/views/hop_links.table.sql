@@ -6,6 +6,4 @@ SELECT
 FROM round_trip_events AS trips JOIN stored_served AS lines ON lines.trip_id = trips.trip_id
 GROUP BY trips.event_id
 UNION ALL
-SELECT trip_event_id, line_event_id, 'match' AS joined
-FROM hop_matches
-WHERE trip_event_id IN (SELECT event_id FROM round_trip_events)
+SELECT trip_event_id, line_event_id, 'match' AS joined FROM hop_matches
