@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from glob import escape
 from pathlib import Path
@@ -19,9 +20,17 @@ class Result(NamedTuple):
     rows: list[Row]
 
 
-class Engine(NamedTuple):
+@dataclass
+class Engine:
     connection: duckdb.DuckDBPyConnection
     scratch: Path  # private, and outside the data directory, which may be read-only
+    _schemas: tuple[str, ...] = ()
+
+    def look_in(self, *schemas: str) -> None:
+        """Names are looked up in these, in order, and new ones go in the first."""
+        if schemas != self._schemas:
+            self.execute(f"SET search_path = '{','.join(schemas)}'")
+            self._schemas = schemas
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
         return self.connection.execute(sql).fetchall()

@@ -164,7 +164,7 @@ class Store:
             if name not in self._defined and name not in self._shared._defined:
                 owner = self._shared if self._is_shared(name) else self
                 owner._define(name, owner._select(name), owner._is_kept(name))
-        self._engine.execute(f"SET search_path = '{self._schema},{self._shared._schema}'")
+        self._engine.look_in(self._schema, self._shared._schema)
 
     def _define(self, name: str, select: str, kept: bool) -> None:
         self._prepare(read_by(select))
