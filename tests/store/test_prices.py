@@ -230,3 +230,23 @@ def test_a_bad_override_is_named(entry, message):
     Path("turnmeter.toml").write_text(f'[[prices]]\nmodel = "m"\n{entry}\n')
     write(call())
     assert message in turnmeter("report", status=2).stderr
+
+
+def test_fast_mode_costs_what_the_list_says():
+    opus = {"host": "api.anthropic.com", "model": "claude-opus-5", "tokens": (10**6, 10**6)}
+    assert costs("", call(service_tier="standard", **opus), call(service_tier="fast", **opus)) == [30, 60]
+    assert "standard rates" not in turnmeter("report", "cost").stdout
+
+
+def test_a_tier_with_no_listed_rates_is_named_until_it_is_given_some():
+    write(call(host="bedrock-runtime.eu-west-1.amazonaws.com", model="amazon.nova-micro-v1:0", service_tier="priority"))
+    assert "the priority tier of amazon.nova-micro-v1:0" in " ".join(turnmeter("report", "cost").stdout.split())
+    Path("turnmeter.toml").write_text('[[prices]]\nmodel = "amazon.*"\ninput = 1\noutput = 1\n')
+    assert "standard rates" not in turnmeter("report", "cost").stdout
+
+
+@pytest.mark.parametrize("snapshot", ["2024-05-13", "20240513", "0613", "05-20", "09-2025", "001"])
+def test_an_entry_covers_a_snapshot_unless_that_has_its_own(snapshot):
+    rates = {f"a-{snapshot}": 5, "a": 1, "b": 2}
+    settings = "".join(f'[[prices]]\nmodel = "{name}"\ninput = {rate}\noutput = 0\n' for name, rate in rates.items())
+    assert costs(settings, *(call(tokens=(10**6, 0), model=f"{name}-{snapshot}") for name in "ab")) == [5, 2]

@@ -52,7 +52,8 @@ class Listed:
         return edges
 
     def rate(self, at: int, input_tokens: int) -> Rate | None:
-        context = {"service_tier": self.service_tier} if self.service_tier else None
+        # The list files Anthropic's fast mode under `speed`; it is recorded as the tier "fast".
+        context = dict.fromkeys(("service_tier", "speed"), self.service_tier) if self.service_tier else None
         prices = vars(self.model.get_prices(datetime.fromtimestamp(at, UTC), context))
         given = {name: _at_size(prices[key], input_tokens) for name, key in _RATE_KEYS.items() if key in prices}
         known = {name: rate for name, rate in given.items() if rate is not None}

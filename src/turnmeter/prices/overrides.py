@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from turnmeter.prices.rates import RATE_NAMES, Edges, Rate
 
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
-_SNAPSHOT_DATE = re.compile(r"[-@]\d{4}-?\d\d-?\d\d$")
+_SNAPSHOT_DATE = re.compile(r"[-@](?:\d{4}-?\d\d-?\d\d|\d\d-?\d\d|\d\d-\d{4}|00\d)$")
 
 
 class Override(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -59,10 +59,11 @@ class Override(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             return None
         return Rate.of("settings", {name: rate for name in RATE_NAMES if (rate := getattr(self, name)) is not None})
 
-    def precedence(self) -> tuple[bool, bool, bool, date, int]:
+    def precedence(self) -> tuple[bool, bool, bool, bool, date, int]:
         """The more specific entry wins, then the later date, then the higher threshold."""
         threshold = -1 if self.above_input_tokens is None else self.above_input_tokens
-        return "*" not in self.model, bool(self.host), bool(self.service_tier), self.since or date.min, threshold
+        named, dated = "*" not in self.model, bool(_SNAPSHOT_DATE.search(self.model))
+        return named, bool(self.host), bool(self.service_tier), dated, self.since or date.min, threshold
 
 
 def _matches(name: str | None, pattern: str | None) -> bool:

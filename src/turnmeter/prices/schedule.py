@@ -40,6 +40,11 @@ class PriceList:
     def from_settings(cls) -> "PriceList":
         return cls(settings.section("prices", list[Override], []))
 
+    def lacks_tier(self, host: str | None, model: str | None, service_tier: str) -> bool:
+        """Whether the public list's standard rates stand in for this tier's."""
+        bands = self.bands(host, model, service_tier)
+        return bands == self.bands(host, model, None) and any(band.rate.basis != "settings" for band in bands)
+
     def _bands(self, host: str | None, model: str | None, service_tier: str | None) -> tuple[Band, ...]:
         """Newest first. A call that falls in no band is unpriced."""
         if not model:

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 
+from turnmeter.analysis.caveats import STANDARD_TIERS
 from turnmeter.analysis.findings import layers
 from turnmeter.analysis.findings.endings import amount
 from turnmeter.events.hops import TOOL_ERROR
@@ -73,7 +74,7 @@ def _about(call: Row) -> Iterator[str]:
         facts.append(f"{counted(call['media_count'], 'media item')} in")
     if call["context_tokens"] not in (None, call["input_tokens"]):
         facts.append(f"several passes over a context of {call['context_tokens']:,}")
-    if call["service_tier"] not in (None, "default", "standard", "auto", "on_demand"):
+    if call["service_tier"] not in (None, *STANDARD_TIERS):
         facts.append(f"{call['service_tier']} tier")
     if call["first_token_ms"] is not None:
         facts.append(f"first token after {figure(call['first_token_ms'], 'ms')}")
