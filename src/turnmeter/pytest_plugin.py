@@ -1,8 +1,8 @@
 """The pytest plugin. Every pytest in the environment loads it, so it does and imports nothing until it is asked."""
 
 import os
-from collections.abc import Generator, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -29,7 +29,8 @@ def pytest_configure(config: Any) -> None:
 @pytest.fixture
 def model_calls(request: Any) -> Iterator[list["Call"]]:
     """The test's model calls, each added as it finishes."""
-    with request.config.pluginmanager.get_plugin("turnmeter-session").recording() as calls:
+    calls: list[Call] = []
+    with request.config.pluginmanager.get_plugin("turnmeter-session").recording(calls.append):
         yield calls
 
 
@@ -38,8 +39,10 @@ class _Session:
         self._config = config
         self._directory = os.path.abspath(os.environ.get("TURNMETER_DIR") or ".turnmeter")
         self._run_id: str | None = getattr(config, "workerinput", {}).get(_RUN_ID)
-        self._calls: dict[str, list[Call]] = {}
+        self._calls: dict[str, Call] = {}  # of the running test, by event id
         self._totals: dict[str, list[int]] = {}
+        self._every_test: ExitStack | None = None
+        self._ran_a_test = False
 
     def _run(self) -> str:
         from turnmeter.segments import new_run_id
@@ -53,24 +56,27 @@ class _Session:
         node.workerinput[_RUN_ID] = self._run()
 
     @contextmanager
-    def recording(self) -> Iterator[list["Call"]]:
+    def recording(self, on_call: Callable[["Call"], None]) -> Iterator[None]:
         from turnmeter import hooks
         from turnmeter.events.calls import Call
         from turnmeter.recorder.writer import writer
 
-        def collect(event: object) -> None:
-            if isinstance(event, Call) and not event.embedding:
-                calls.append(event)
-
-        calls: list[Call] = []
         with ExitStack() as undo:
             if not hooks.ensure_recording():
                 hooks.install(self._directory)
                 writer.run_id = self._run()
                 undo.callback(hooks.uninstall)
-            writer.listeners.append(collect)
-            undo.callback(writer.listeners.remove, collect)
-            yield calls
+            undo.enter_context(_listening(Call, lambda call: None if call.embedding else on_call(call)))
+            yield
+
+    def _count(self, call: "Call") -> None:
+        self._calls[call.event_id] = call
+
+    def pytest_runtest_setup(self) -> None:
+        """Fixtures call models too, so the option records from the first set-up to the end of the session."""
+        if self._config.option.turnmeter and self._every_test is None:
+            self._every_test = ExitStack()
+            self._every_test.enter_context(self.recording(self._count))
 
     @pytest.hookimpl(hookwrapper=True)
     def pytest_runtest_call(self, item: Any) -> Generator[None, Any, None]:
@@ -80,28 +86,40 @@ class _Session:
             return
         from turnmeter.budgets import BudgetExceeded
 
-        with self.recording() as self._calls[item.nodeid], ExitStack() as opened:
+        with self.recording(self._count), ExitStack() as opened:
             if marker:
                 opened.enter_context(_as_one_turn(getattr(item, "originalname", item.name), marker))
             outcome = yield
             try:
                 opened.__exit__(*(outcome.excinfo or (None, None, None)))
-            except BudgetExceeded as refusal:  # the test swallowed it, or failed because of it
-                outcome.force_exception(refusal)
+            except (BudgetExceeded, pytest.fail.Exception) as over:  # even if the test swallowed the refusal
+                outcome.force_exception(over)
 
     @pytest.hookimpl(hookwrapper=True)
-    def pytest_runtest_makereport(self, item: Any) -> Generator[None, Any, None]:
+    def pytest_runtest_makereport(self) -> Generator[None, Any, None]:
         report = (yield).get_result()
-        if calls := self._calls.pop(item.nodeid, None):
+        if report.when == "teardown" and self._calls:
+            calls, self._calls = list(self._calls.values()), {}
             repeats = sum(call.cause not in ("first", "tool_result") for call in calls)
             usage = [call.usage for call in calls if call.usage]
             tokens = sum((each.input_tokens or 0) + (each.output_tokens or 0) for each in usage)
-            unknown = sum(call.outcome != "error" and not call.usage for call in calls)
+            unknown = sum(map(_lacks_usage, calls))
             report.turnmeter_totals = [len(calls), repeats, tokens, unknown]  # xdist carries a report's attributes
 
     def pytest_runtest_logreport(self, report: Any) -> None:
+        self._ran_a_test = True
         if totals := getattr(report, "turnmeter_totals", None):
             self._totals[report.nodeid] = totals
+
+    def pytest_unconfigure(self) -> None:
+        if self._every_test:
+            self._every_test.close()
+        is_ours = not hasattr(self._config, "workerinput") and _RUN_ID not in os.environ
+        if self._config.option.turnmeter and is_ours and self._ran_a_test and not self._totals:
+            from turnmeter.segments import note_empty_run
+
+            with suppress(OSError):
+                note_empty_run(self._run())
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         if not (self._totals or self._config.option.turnmeter):
@@ -123,18 +141,42 @@ class _Session:
         terminalreporter.write_line(f"The whole run: turnmeter report --run {self._run()}")
 
 
+def _lacks_usage(call: "Call") -> bool:
+    if call.usage:
+        return None in (call.usage.input_tokens, call.usage.output_tokens)
+    return call.outcome != "error" or call.error_type == "stream_cut"
+
+
+@contextmanager
+def _listening(kind: type, hear: Callable[[Any], None]) -> Iterator[None]:
+    from turnmeter.recorder.writer import writer
+
+    writer.listeners.append(listener := lambda event: hear(event) if isinstance(event, kind) else None)
+    try:
+        yield
+    finally:
+        writer.listeners.remove(listener)
+
+
 @contextmanager
 def _as_one_turn(name: str, marker: Any) -> Iterator[None]:
     """Async plugins run a test in a context of their own, so the turn is made visible to every context."""
     from turnmeter.api.turn import turn
+    from turnmeter.events.turns import Breach
     from turnmeter.recorder.scopes import current_scope, scope_finders
 
     if marker.args or not any(key.startswith("max_") for key in marker.kwargs):
         raise pytest.UsageError(f"{_MARKER} takes limits by name, such as max_calls=3")
-    with turn(name, **marker.kwargs):
-        scope = current_scope()
+    breaches: list[Breach] = []
+    with _listening(Breach, breaches.append), turn(name, **marker.kwargs) as opened:
+        turn_id, scope = opened.id, current_scope()
         scope_finders.append(everywhere := lambda: scope)
         try:
             yield
         finally:
             scope_finders.remove(everywhere)
+    # A last call that overshoots is not refused, so nothing has been raised for it.
+    for breach in breaches if marker.kwargs.get("action") != "alert" else ():
+        if breach.turn_id == turn_id and marker.kwargs.get(limit := f"max_{breach.limit}") == breach.allowed:
+            spent = "used an unpriced model" if breach.spent is None else f"spent {breach.spent:.7g}"
+            pytest.fail(f"the test {spent}, under {_MARKER}({limit}={marker.kwargs[limit]})", pytrace=False)
