@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 from support import turnmeter
-from support.events import PRICES, call, event, turn, write
+from support.events import PRICES, call, event, failed, turn, write
 
 from turnmeter.events.turns import Breach, Gap
 
@@ -24,8 +24,8 @@ def three_calls():
 @pytest.mark.parametrize(("option", "spent"), [("calls", 3), ("tokens", 330), ("usd", 0.6), ("seconds", 2)])
 def test_a_turn_may_reach_a_limit_but_not_pass_it(three_calls, option, spent):
     assert "Passed" in check(f"--max-{option}", spent, status=0).stdout
-    failed = json.loads(check(f"--max-{option}", spent - (0.01 if option == "usd" else 1), "--json", status=1).stdout)
-    assert [(each["rule"], each["turn_ids"]) for each in failed["findings"]] == [("over_budget", ["t1"])]
+    over = json.loads(check(f"--max-{option}", spent - (0.01 if option == "usd" else 1), "--json", status=1).stdout)
+    assert [(each["rule"], each["turn_ids"]) for each in over["findings"]] == [("over_budget", ["t1"])]
 
 
 @pytest.mark.parametrize(
@@ -75,3 +75,13 @@ def test_an_empty_directory_never_passes():
 def test_a_lower_bound_never_passes(events, option):
     write(*events)
     assert "Could not check" in check(option, 1000, status=2).stdout
+
+
+def test_a_run_in_which_every_call_failed_never_passes():
+    write(failed(0, 401), failed(1, 401))
+    printed = check("--max-calls", 2, "--max-tokens", 1_234_567, status=2).stdout
+    assert "Every call failed" in printed
+    assert "max_tokens=1234567" in printed
+    check("--max-calls", 1, status=1)
+    write(call(2, turn_id="t2"))
+    check("--max-calls", 2, status=0)

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 from support import turnmeter
-from support.events import PRICES, call, write
+from support.events import PRICES, call, event, failed, turn, write
 
+from turnmeter.events.turns import Gap
 from turnmeter.intervals import difference_margin, t_critical
 
 
@@ -42,8 +43,39 @@ def test_too_few_turns_and_unknown_figures_are_not_compared():
     write(*run("a", 0, [100]), *run("b", 10, [900] * 3), *run("c", 20, [900] * 3, model="unpriced"))
     assert verdicts("a", "b")["input_tokens"] == "too few turns"
     assert verdicts("b", "c")["cost_usd"] == "unknown"
-    turnmeter("compare", "--fail-if-worse", status=2)
+    assert "No clear difference; cost unknown" in turnmeter("compare", "--fail-if-worse", status=2).stdout
     assert "No turn is recorded for 'd'" in turnmeter("compare", "a", "d", status=2).stderr
+
+
+def test_turns_that_fail_are_no_saving():
+    failures = [failed(20 + n, 401, turn_id=f"f{n}", run_id="b") for n in range(9)]
+    write(*run("a", 0, [100] * 9), *run("b", 10, [100]), *failures)
+    assert verdicts().items() >= {"cost_usd": "lower", "failed": "higher"}.items()
+    turnmeter("compare", "--fail-if-worse", status=1)
+
+
+def test_two_runs_with_no_answer_never_pass():
+    write(*(failed(n, 401, turn_id=f"t{n}", run_id="ab"[n // 3]) for n in range(6)))
+    assert "Every call of b failed" in turnmeter("compare", "--fail-if-worse", status=2).stdout
+
+
+def test_a_side_that_lost_events_never_passes():
+    write(*(each for at, name in enumerate("abc") for each in run(name, at * 10, [100] * 3, labels={"v": name})))
+    write(event(Gap, 25, run_id="c", kind="lost", reason="disk_full"))
+    assert "Events of c were lost" in turnmeter("compare", "--fail-if-worse", "--markdown", status=2).stdout
+    turnmeter("compare", "v=a", "v=b", "--fail-if-worse", status=0)
+
+
+def test_sides_that_hold_the_same_turns_never_pass():
+    for outer in "xyz":
+        nested = {"outer_turn_ids": (outer,)}
+        write(*(call(0, (size, 1), turn_id=f"{outer}{size}", labels={"v": f"{size}"}, **nested) for size in (1, 900)))
+    assert "on both sides" in turnmeter("compare", "v=1", "v=900", "--fail-if-worse", status=2).stdout
+
+
+def test_a_run_that_crashed_before_its_first_call_is_still_the_latest():
+    write(*run("a", 0, [100] * 3), *run("b", 10, [100] * 3), turn(20, run_id="c", error_type="KeyError"))
+    assert "No turn is recorded for 'c'" in turnmeter("compare", "--fail-if-worse", status=2).stderr
 
 
 def test_labels_are_compared_and_stay_text_in_markdown():

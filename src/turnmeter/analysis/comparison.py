@@ -1,12 +1,13 @@
 """Two sets of turns, side by side. A difference is real only if its interval leaves out zero."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from turnmeter.analysis.overview import nothing_found
 from turnmeter.errors import TurnmeterError
 from turnmeter.intervals import difference_margin
-from turnmeter.report import Column, Report, Row, Table, Unit, counted, figure
-from turnmeter.store import Store
+from turnmeter.report import Column, Report, Row, Table, Unit, counted, figure, listed
+from turnmeter.store import Store, schema
 
 MIN_TURNS = 3
 
@@ -18,7 +19,10 @@ _FIGURES: dict[str, tuple[str, Unit, str, str]] = {
     "cost_usd": ("cost", "usd", "cost_usd", "cost_missing"),
     "duration_ms": ("time", "ms", "duration_ms", "false"),
     "first_token_ms": ("first token", "ms", "first_token_ms", "false"),
+    # A turn that fails is cheap and quick, and would otherwise pass for a saving.
+    "failed": ("failures", "number", "CASE WHEN last_result LIKE 'failed: %' THEN 1 ELSE 0 END", "false"),
 }
+_OF_A_RUN = ("call", "turn", "tool_run", "breach", "gap")
 _COLUMNS = [
     Column("label", "per turn"),
     Column("before_text", "before"),
@@ -33,26 +37,33 @@ def compare(store: Store, before: str, after: str) -> Report:
     """Each side is a run's id, `latest`, `previous`, or a label as KEY=VALUE."""
     if store.is_empty():
         raise nothing_found(store)
-    (before, old), (after, new) = _side(store, before), _side(store, after)
-    rows = [_row(key, old, new) for key in _FIGURES if key != "first_token_ms" or (old[f"{key}_n"] and new[f"{key}_n"])]
+    (before, earlier), (after, later) = _side(store, before), _side(store, after)
+    old, new = _measured(earlier, before), _measured(later, after)
+    applies = {
+        "first_token_ms": old["first_token_ms_n"] and new["first_token_ms_n"],
+        "failed": old["failed_mean"] or new["failed_mean"],
+    }
+    rows = [_row(key, old, new) for key in _FIGURES if applies.get(key, True)]
+    doubts = [*_doubts(earlier, before), *_doubts(later, after), *_shared_turns(earlier, later)]
     note = "Means, with Welch's interval for their difference. Turns of different kinds widen it."
     return Report(
-        title=_headline(rows),
+        title=_headline(rows, doubts),
         summary=[
             f"before: {before}, {counted(old['turns'], 'turn')}",
             f"after:  {after}, {counted(new['turns'], 'turn')}",
         ],
         tables=[Table("comparison", "", _COLUMNS, rows, note)],
+        notes=list(dict.fromkeys(doubts)),
     )
 
 
 def is_worse(report: Report) -> bool | None:
-    """None if nothing got worse, but a figure could not be compared."""
+    """None if nothing got worse, but a figure could not be compared or a note casts doubt on all."""
     verdicts = {row["verdict"] for row in report.tables[0].rows}
-    return True if "higher" in verdicts else None if verdicts & {"unknown", "too few turns"} else False
+    return True if "higher" in verdicts else None if report.notes or verdicts & {"unknown", "too few turns"} else False
 
 
-def _side(store: Store, name: str) -> tuple[str, Row]:
+def _side(store: Store, name: str) -> tuple[str, Store]:
     key, is_label, value = name.partition("=")
     if name in ("latest", "previous"):
         name = _recent_run(store, name)
@@ -61,12 +72,16 @@ def _side(store: Store, name: str) -> tuple[str, Row]:
         if is_label
         else replace(store.filter, run=name)
     )
+    return name, store.where(side)
+
+
+def _measured(side: Store, name: str) -> Row:
     measures = ", ".join(
         f"count({sql}) AS {key}_n, avg({sql}) AS {key}_mean, var_samp({sql}) AS {key}_variance,"
         f" bool_or({missing}) AS {key}_missing"
         for key, (_, _, sql, missing) in _FIGURES.items()
     )
-    [row] = store.where(side).query(f"""
+    [row] = side.query(f"""
         WITH first_tokens AS (
             SELECT root_turn_id, arg_min(first_token_ms, started_s) AS first_token_ms
             FROM call_events WHERE first_token_ms IS NOT NULL GROUP BY root_turn_id
@@ -77,16 +92,26 @@ def _side(store: Store, name: str) -> tuple[str, Row]:
     """)
     if not row["turns"]:
         raise TurnmeterError(f"No turn is recorded for {name!r}. Give a run's id, latest, previous or KEY=VALUE.")
-    return name, row
+    return row
+
+
+def _doubts(side: Store, name: str) -> Iterator[str]:
+    if side.any("gap_events WHERE reason <> 'empty_run' AND run_id IN (SELECT run_id FROM call_events)"):
+        yield f"Events of {name} were lost or not observed, so its figures may be too low."
+    if not side.any("call_events WHERE NOT embedding AND outcome <> 'error'"):
+        yield f"Every call of {name} failed."
+
+
+def _shared_turns(earlier: Store, later: Store) -> Iterator[str]:
+    of_later = later.filter.predicate(schema.columns("call"))
+    if earlier.any(f"amended_calls WHERE {of_later} AND root_turn_id IN (SELECT root_turn_id FROM selected_roots)"):
+        yield "Some turns are on both sides, which hides differences. A label on a nested turn selects the outermost."
 
 
 def _recent_run(store: Store, which: str) -> str:
     """A run that recorded no call still counts, so that an older one is never compared in its place."""
-    runs = store.query("""
-        SELECT run_id
-        FROM (SELECT run_id, started_s FROM stored_call UNION ALL SELECT run_id, started_s FROM stored_gap) AS events
-        GROUP BY run_id ORDER BY max(started_s) DESC LIMIT 2
-    """)
+    events = " UNION ALL ".join(f"SELECT run_id, started_s FROM stored_{tag}" for tag in _OF_A_RUN)
+    runs = store.query(f"SELECT run_id FROM ({events}) AS events GROUP BY run_id ORDER BY max(started_s) DESC LIMIT 2")
     if len(runs) <= (which == "previous"):
         raise TurnmeterError(f"There is no {which} run. Record one with: turnmeter run -- COMMAND")
     return str(runs[which == "previous"]["run_id"])
@@ -119,8 +144,11 @@ def _signed(value: float, unit: Unit) -> str:
     return ("+" if value > 0 else "") + figure(value, unit)
 
 
-def _headline(rows: list[Row]) -> str:
+def _headline(rows: list[Row], doubts: list[str]) -> str:
     real = [f"{row['label']} {row['change_text']}" for row in rows if row["verdict"] in ("higher", "lower")]
+    if doubts:
+        return "Could not compare"
     if all(row["low"] is None for row in rows):
         return f"Too few turns to compare: each side needs {MIN_TURNS}"
-    return f"Changed: {', '.join(real)}" if real else "No clear difference"
+    unknown = listed([row["label"] for row in rows if row["verdict"] == "unknown"])
+    return (f"Changed: {', '.join(real)}" if real else "No clear difference") + (unknown and f"; {unknown} unknown")

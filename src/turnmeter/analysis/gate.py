@@ -36,11 +36,11 @@ _TITLES: dict[Verdict, str] = {"passed": "Passed", "failed": "Failed", "unknown"
 def check(store: Store, budgets: list[Budget]) -> tuple[Verdict, Report]:
     if store.is_empty():
         raise nothing_found(store)
-    if not store.query("SELECT 1 AS found FROM call_events WHERE NOT embedding LIMIT 1") and not store.has("breach"):
+    if not store.any("call_events WHERE NOT embedding") and not store.has("breach"):
         raise TurnmeterError(f"Run {store.filter.run} recorded no model call, so there is nothing to check.")
     rows = [_judge(store, budget, limit, allowed) for budget in budgets for limit, allowed in budget.limits()]
     failures = [*(_overspent(row) for row in rows if row["over"]), *_breaches(store, rows)]
-    doubts = [*(_unmeasured(row) for row in rows if row["unknown"]), *gaps(store)]
+    doubts = [*(_unmeasured(row) for row in rows if row["unknown"]), *gaps(store), *_unanswered(store)]
     if not failures and not any(row["turns"] for row in rows):
         raise TurnmeterError(
             "No budget covers a recorded turn. Check the turn and agent names in the settings."
@@ -86,7 +86,7 @@ def _judge(store: Store, budget: Budget, limit: Limit, allowed: float) -> Row:
     names = [f"{kind} {name}" for kind, name in (("turn", budget.turn), ("agent", budget.agent)) if name]
     return {
         "result": "over" if first["overspent"] else "unknown" if first["unknown"] else "ok" if worst else "no turns",
-        "budget": f"max_{limit}={allowed:g}",
+        "budget": f"max_{limit}={allowed:.15g}",
         "limit": limit,
         "allowed": allowed,
         "covers": ", ".join(names) or "every turn",
@@ -118,6 +118,18 @@ def _unmeasured(row: Row) -> Finding:
     )
 
 
+def _unanswered(store: Store) -> Iterator[Finding]:
+    """A run with a bad key spends nothing, and would keep to any budget."""
+    calls = "call_events WHERE NOT embedding"
+    if store.any(calls) and not store.any(f"{calls} AND outcome <> 'error'"):
+        yield Finding(
+            rule="unanswered",
+            title="Every call failed",
+            evidence="No model answered, so the run does not show what a turn spends.",
+            fix=f"`turnmeter report stops --run {store.filter.run}` lists the failures.",
+        )
+
+
 def _breaches(store: Store, judged: list[Row]) -> Iterator[Finding]:
     """A stopped turn spent no more than its budget, and budgets set in code are known only by their breaches."""
     if not store.has("breach"):
@@ -131,7 +143,7 @@ def _breaches(store: Store, judged: list[Row]) -> Iterator[Finding]:
         if (row["limit"], row["allowed"]) not in told:
             yield Finding(
                 rule="over_budget",
-                title=f"{counted(row['turns'], 'turn')} ran into max_{row['limit']}={row['allowed']:g}",
+                title=f"{counted(row['turns'], 'turn')} ran into max_{row['limit']}={row['allowed']:.15g}",
                 evidence="A call was refused as the program ran." if row["any_stopped"] else "The budget only alerted.",
                 fix="Read the receipt for what was added, or raise the budget.",
                 turn_ids=[row["example"]],

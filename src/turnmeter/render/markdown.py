@@ -1,4 +1,4 @@
-"""A report's summary and tables as Markdown, for a pull request."""
+"""A report's summary, tables and notes as Markdown, for a pull request."""
 
 import re
 
@@ -14,7 +14,7 @@ def dumps(report: Report) -> str:
             *([_escape(cell(row, column)) for column in table.columns] for row in table.rows),
         ]
         blocks += ["\n".join(f"| {' | '.join(row)} |" for row in rows), _escape(table.note or "")]
-    return "\n\n".join(filter(None, blocks))
+    return "\n\n".join(filter(None, [*blocks, *map(_escape, report.notes)]))
 
 
 def _escape(text: str) -> str:
