@@ -5,12 +5,26 @@ from typing import Any
 
 from turnmeter.catalog.documents import Json, indented
 from turnmeter.catalog.model import Tool
-from turnmeter.catalog.schema import walk
+from turnmeter.catalog.schema import rewritten, walk
 
 
 def _fields(tool: Tool, schema_key: str, schema: Json | None = None) -> Json:
     described = {"description": tool.description} if tool.description else {}
-    return {"name": tool.name, **described, schema_key: schema or {"type": "object"} | tool.parameters}
+    return {"name": tool.name, **described, schema_key: schema or _schema(tool)}
+
+
+def _schema(tool: Tool) -> Json:
+    schema = rewritten(tool.parameters, _null_spelled_out) if tool.shape == "gemini" else tool.parameters
+    return {"type": "object"} | schema
+
+
+def _null_spelled_out(node: Json) -> Json:
+    """JSON Schema ignores Gemini's `nullable`."""
+    if node.get("nullable") is not True:
+        return node
+    notes = {key: node[key] for key in ("description", "title", "default") if key in node}
+    rest = {key: value for key, value in node.items() if key not in ("nullable", *notes)}
+    return notes | {"anyOf": [rest, {"type": "null"}]}
 
 
 def _flags(**flags: bool) -> Json:
@@ -29,8 +43,12 @@ _WRITERS: dict[str, Callable[[Tool], Json]] = {
     ),
     "anthropic": lambda tool: _fields(tool, "input_schema") | _flags(strict=tool.strict, defer_loading=tool.deferred),
     "gemini": lambda tool: _fields(tool, "parametersJsonSchema"),
-    "bedrock": lambda tool: {"toolSpec": _fields(tool, "inputSchema", {"json": {"type": "object"} | tool.parameters})},
-    "elevenlabs": lambda tool: {"type": "client", **_fields(tool, "parameters"), "expects_response": True},
+    "bedrock": lambda tool: {"toolSpec": _fields(tool, "inputSchema", {"json": _schema(tool)})},
+    "elevenlabs": lambda tool: {
+        "type": "client",
+        **_fields(tool, "parameters", {"type": "object"} | tool.parameters),
+        "expects_response": True,
+    },
 }
 SHAPES = tuple(_WRITERS)
 

@@ -7,7 +7,7 @@ from typing import Any
 from turnmeter.catalog.documents import Json
 from turnmeter.catalog.elevenlabs import shape as elevenlabs
 from turnmeter.catalog.model import Tool
-from turnmeter.catalog.schema import rewritten, validate
+from turnmeter.catalog.schema import rewritten, validate, walk
 from turnmeter.errors import TurnmeterError
 
 MAX_TOOLS = 20_000
@@ -16,7 +16,18 @@ _GEMINI_SCHEMAS = ("parametersJsonSchema", "parameters_json_schema", "parameters
 _GEMINI_BUILT_INS = re.compile(
     "(?i)google|code_?execution|url_?context|computer_?use|file_?search|retrieval|enterprise"
 )
-_GEMINI_KEYWORDS = {"any_of": "anyOf", "min_items": "minItems", "max_items": "maxItems", "defs": "$defs", "ref": "$ref"}
+_GEMINI_COUNTS = {
+    f"{end}_{what}": end + what.title() for end in ("min", "max") for what in ("items", "length", "properties")
+}
+_GEMINI_KEYWORDS = _GEMINI_COUNTS | {
+    "any_of": "anyOf",
+    "additional_properties": "additionalProperties",
+    "property_ordering": "propertyOrdering",
+    "defs": "$defs",
+    "ref": "$ref",
+}
+_NOT_GEMINI = {"$defs", "definitions", "$ref", "$schema", "const", "oneOf", "allOf", "additionalProperties"}
+_NOT_ANTHROPIC = {"title", "output_schema", "annotations", "icons", "execution", "meta"}
 _SCHEMA_KEYS = {"inputschema", "parameters", "parametersjsonschema", "params", "arguments", "args", "schema"}
 
 
@@ -93,6 +104,9 @@ def _read(entry: Any, origin: str) -> Tool:
     if not isinstance(parameters, dict):
         raise ValueError("the schema should be an object")
     if shape == "gemini":
+        keywords = {key for node in walk(parameters) for key, value in node.items() if value is not None}
+        if keywords & _NOT_GEMINI and entry.get("parameters") is parameters:
+            shape = "function"  # a bare function with a JSON Schema, which Gemini would refuse as it stands
         parameters = rewritten(parameters, _from_gemini)
     validate(parameters, "schema")
     namespace = entry.get("namespace")
@@ -125,7 +139,8 @@ def _parts(entry: Json) -> tuple[str, Json, Any]:
     if "inputSchema" in entry:
         return "mcp", entry, entry["inputSchema"]
     if "input_schema" in entry:
-        return "anthropic", entry, entry["input_schema"]
+        # The MCP SDK's model_dump() has this key too, but is in a shape that no provider takes.
+        return "mcp-dump" if entry.keys() & _NOT_ANTHROPIC else "anthropic", entry, entry["input_schema"]
     if isinstance(fields := entry.get("function") or entry.get("custom"), dict):
         return "openai-chat", fields, fields.get("parameters")
     if isinstance(fields := entry.get("toolSpec"), dict):
@@ -139,8 +154,9 @@ def _parts(entry: Json) -> tuple[str, Json, Any]:
         shape = "anthropic" if re.search(r"_\d{8}$|_toolset$", kind) else "openai-responses"
         name = entry.get("name") or entry.get("server_label") or entry.get("mcp_server_name") or kind
         return shape, {**entry, "name": name}, _BUILT_IN
-    if len(entry) == 1 and _is_gemini_built_in(*next(iter(entry.items()))):
-        return "gemini", {"name": next(iter(entry))}, _BUILT_IN
+    given = [key for key, value in entry.items() if value is not None]
+    if len(given) == 1 and _is_gemini_built_in(given[0], entry[given[0]]):
+        return "gemini", {"name": given[0]}, _BUILT_IN
     if kind or "version" in entry or not any(key.lower() in ("name", *_SCHEMA_KEYS) for key in entry):
         raise ValueError(
             "this is not a tool, or a list of tools, in MCP, OpenAI, Anthropic, Gemini, Bedrock or ElevenLabs shape"
@@ -150,7 +166,9 @@ def _parts(entry: Json) -> tuple[str, Json, Any]:
 
 def _from_gemini(node: Json) -> Json:
     """Gemini's dialect of a schema, as JSON Schema."""
-    node = {_GEMINI_KEYWORDS.get(key, key): value for key, value in node.items()}
+    # The SDK's model_dump() writes null for every keyword that is not set, and the REST API writes counts as text.
+    node = {_GEMINI_KEYWORDS.get(k, k): v for k, v in node.items() if v is not None or k in ("default", "const")}
+    node |= {key: int(node[key]) for key in _GEMINI_COUNTS.values() if str(node.get(key)).isdecimal()}
     if isinstance(node.get("type"), str):
         node["type"] = node["type"].lower()
     if isinstance(node.get("$ref"), str):

@@ -14,7 +14,8 @@ Difference = tuple[str, str, str]  # rule, path, detail
 
 _FLOORS = ("minimum", "exclusiveMinimum", "minLength", "minItems", "minProperties")
 _CEILINGS = ("maximum", "exclusiveMaximum", "maxLength", "maxItems", "maxProperties")
-_CONDITIONS = ("pattern", "multipleOf", "uniqueItems", "not", "if", "dependentRequired")
+_CONDITIONS = ("pattern", "format", "multipleOf", "uniqueItems", "not", "if", "dependentRequired")
+_EXCLUSIVE = {"minimum": "exclusiveMinimum", "maximum": "exclusiveMaximum"}
 _SUBSCHEMAS = {"items": "[]", "contains": "[]", "propertyNames": ".<name>", "then": "", "else": ""}
 _LIKENESS_DEPTH = 3
 
@@ -53,7 +54,7 @@ class _Comparison:
         listed_types = set(map(type_of, new_values.values()))
         for text, value in old_values.items():
             if text not in new_values:
-                opened = type_of(value) not in listed_types and any(accepts(k, type_of(value)) for k in open_types)
+                opened = type_of(value) not in listed_types and any(_admits(option, value) for option in after)
                 # Beside another branch that was open all along, a lost value is still one the model no longer sees.
                 opened = opened and not any("enum" not in o and accepts(o.get("type"), type_of(value)) for o in before)
                 yield ("enum-opened", path, "") if opened else ("enum-value-removed", path, text)
@@ -167,7 +168,7 @@ def _positions(option: Json) -> list[Any]:
 
 def _limits(path: str, old: Json, new: Json) -> Iterator[Difference]:
     for key, now in new.items():
-        was = old.get(key)
+        was = old.get(key, old.get(_EXCLUSIVE.get(key, key)))
         if key in _FLOORS or key in _CEILINGS:
             floor = 0 if key in _FLOORS[2:] else float("-inf")
             limit, previous = _number(now), _number(was)
@@ -186,6 +187,20 @@ def _limits(path: str, old: Json, new: Json) -> Iterator[Difference]:
             )
         if narrowed:
             yield "limit-narrowed", path, f"{key} {'none' if was is None else canonical(was)} -> {canonical(now)}"
+
+
+def _admits(option: Json, value: Any) -> bool:
+    """Whether an open alternative takes this value, by its type and its bounds."""
+    if "enum" in option or not accepts(option.get("type"), type_of(value)):
+        return False
+    size, keys = (len(value), ("minLength", "maxLength")) if isinstance(value, str) else (value, tuple(_EXCLUSIVE))
+    low, high, above, below = (_number(option.get(key)) for key in (*keys, *_EXCLUSIVE.values()))
+    return not isinstance(size, int | float) or (
+        (low is None or low <= size)
+        and (high is None or size <= high)
+        and (above is None or above < size)
+        and (below is None or size < below)
+    )
 
 
 def _number(value: Any) -> float | None:
