@@ -40,6 +40,7 @@ class Finding(Struct, kw_only=True):
     evidence: str
     fix: str
     cost_usd: float | None = None
+    cost_missing: bool = False  # whether that is only a lower bound
     time_ms: float | None = None
     turn_ids: list[str] = []
 

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 import pytest
-from support.events import PRICES, call, event, failed, turn, write
+from support.events import PRICES, call, event, failed, text, turn, write
 
 from turnmeter import analysis
 from turnmeter.events.calls import ToolResult
@@ -146,3 +146,13 @@ def test_budgets_rejections_gaps_and_caps_each_have_a_finding():
 def test_the_largest_stake_comes_first():
     cheap, dear = call(1, cause="reask"), call(2, (5000, 10), stop_reason="length")
     assert list(findings(call(), cheap, dear)) == ["truncated", "reask"]
+
+
+def test_a_stake_that_lacks_a_calls_cost_is_a_lower_bound():
+    found = report(call(), call(1, tokens=None), failed(2), turn())
+    assert "although the last call failed (>=$0.2000)" in text(found)
+
+
+def test_a_gap_in_the_record_comes_before_any_stake():
+    found = findings(call(stop_reason="length"), event(Gap, kind="lost", reason="disk_full"))
+    assert list(found) == ["lost_events", "truncated"]

@@ -50,7 +50,7 @@ class _Page:
             yield from self.paragraph(line)
 
     def finding(self, rank: int, finding: Finding) -> Iterator[Text]:
-        stakes = [figure(finding.cost_usd, "usd")] if finding.cost_usd else []
+        stakes = [figure(finding.cost_usd, "usd", at_least=finding.cost_missing)] if finding.cost_usd else []
         stakes += [figure(finding.time_ms, "ms")] if finding.time_ms else []
         title = f"{finding.title} ({', '.join(stakes)})" if stakes else finding.title
         lead = f"{rank}. "

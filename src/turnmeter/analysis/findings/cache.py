@@ -33,7 +33,9 @@ _BREAKS = {
     ),
 }
 _MARKERS = {
-    "anthropic": 'Pass cache_control={"type": "ephemeral"}.',
+    # The request's own cache_control marks only its last message, which another conversation never reads.
+    "anthropic": 'Put cache_control={"type": "ephemeral"} on the last block of the system prompt.'
+    " If conversations go on, pass it on the request too.",
     "bedrock-converse": 'Add {"cachePoint": {"type": "default"}} after the system prompt and the last message.',
 }
 

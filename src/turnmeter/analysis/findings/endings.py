@@ -37,6 +37,7 @@ def breaches(store: Store) -> Iterator[Finding]:
             count(*) AS turns,
             max(spent) AS most_spent,
             round(sum(cost_usd), 9) AS cost_usd,
+            bool_or(cost_missing) AS cost_missing,
             max(breach_events.turn_id) AS example_turn_id
         FROM breach_events LEFT JOIN selected_turns ON selected_turns.turn_id = breach_events.turn_id
         GROUP BY "limit", allowed, stopped
@@ -57,6 +58,7 @@ def breaches(store: Store) -> Iterator[Finding]:
             if unpriced and row["limit"] == "usd"
             else f"Cut what the receipt shows to be waste, or raise max_{row['limit']}.",
             cost_usd=row["cost_usd"],
+            cost_missing=bool(row["cost_missing"]),
             turn_ids=example(row),
         )
 
@@ -72,6 +74,7 @@ def failures(store: Store) -> Iterator[Finding]:
             " The user may have been given an error text, or nothing, as the answer.",
             fix='Raise when the retries run out. In LangChain\'s ModelRetryMiddleware, set on_failure="error".',
             cost_usd=found.cost_usd,
+            cost_missing=found.cost_missing,
             turn_ids=found.turn_ids,
         )
     if found := flagged(store, f"{_LAST_CALL_FAILED} AND (inferred OR error_type IS NOT NULL)", "started_at"):
@@ -81,6 +84,7 @@ def failures(store: Store) -> Iterator[Finding]:
             evidence=f"The latest {found.worst['last_result']}.",
             fix="`turnmeter report stops` lists the failures. Retry or fall back on those that pass; fix the rest.",
             cost_usd=found.cost_usd,
+            cost_missing=found.cost_missing,
             turn_ids=found.turn_ids,
         )
 
@@ -99,6 +103,7 @@ def truncated(store: Store) -> Iterator[Finding]:
             evidence=f"The cap was {cap} tokens." if cap else "The request set no cap, so the model's own applied.",
             fix=f"Raise {_OUTPUT_CAPS.get(row['api'], 'max_tokens')}, or ask for less. Reasoning counts towards it.",
             cost_usd=row["cost_usd"],
+            cost_missing=bool(row["cost_missing"]),
             turn_ids=example(row),
         )
 

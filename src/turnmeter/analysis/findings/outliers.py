@@ -49,6 +49,7 @@ def loops(store: Store) -> Iterator[Finding]:
             f" {worst['times']:,} times in a turn of {counted(worst['calls'], 'call')}.",
             fix="Have the tool say what to try next when it has nothing new, and cap the turn with max_calls.",
             cost_usd=found.cost_usd,
+            cost_missing=found.cost_missing,
             turn_ids=found.turn_ids,
         )
 
@@ -65,6 +66,7 @@ def unusual(store: Store) -> Iterator[Finding]:
             f" {worst['usual_calls']:,}. No tool kept giving the same result, so it may have been making progress.",
             fix="Read its receipt, and cap the turn with max_calls.",
             cost_usd=found.cost_usd,
+            cost_missing=found.cost_missing,
             turn_ids=found.turn_ids,
         )
     if found := flagged(store, f"{_BESIDE_USUAL} AND NOT {_IS_LONG} AND {_IS_RUNAWAY}", "tokens"):
@@ -77,5 +79,6 @@ def unusual(store: Store) -> Iterator[Finding]:
             f" {worst['peak_context_tokens']:,}. That is not a loop, and a cap on calls will not catch it.",
             fix="Trim the largest part of the input, which the receipt names, and cap the turn with max_tokens.",
             cost_usd=found.cost_usd,
+            cost_missing=found.cost_missing,
             turn_ids=found.turn_ids,
         )

@@ -39,6 +39,7 @@ def reasks(store: Store) -> Iterator[Finding]:
             fix="Use the provider's strict structured output, or put the failing rule in the schema or the prompt."
             f" The cap is {layers.setting(row['layer'])}.",
             cost_usd=row["cost_usd"],
+            cost_missing=bool(row["cost_missing"]),
             time_ms=row["time_ms"],
             turn_ids=example(row),
         )

@@ -56,6 +56,7 @@ def unused_tools(store: Store) -> Iterator[Finding]:
             f" {max(row['declared_in'] for row in rows):,} calls.",
             fix="Defer them, or leave them out of this agent's profile. A tool may be rare and still be needed.",
             cost_usd=cost_usd,
+            cost_missing=any(row["cost_missing"] for row in rows),
         )
 
 

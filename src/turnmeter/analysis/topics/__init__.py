@@ -32,12 +32,12 @@ TOPICS = {
 
 
 def findings(store: Store, topics: Iterable[str] = TOPICS) -> list[Finding]:
-    """The largest share of the money or the time first. Gaps in the record bear on every topic."""
-    rules = dict.fromkeys([gaps.gaps, *(rule for name in topics for rule in TOPICS[name].rules)])
+    """Gaps in the record come first, as they bear on every figure; then the largest share of the money or the time."""
+    rules = dict.fromkeys(rule for name in topics for rule in TOPICS[name].rules)
     whole = sums(store)
 
     def stake(finding: Finding) -> float:
         pairs = (finding.cost_usd, whole["cost_usd"]), (finding.time_ms, whole["time_ms"])
         return max(part / all if part and all else 0.0 for part, all in pairs)
 
-    return sorted((finding for rule in rules for finding in rule(store)), key=stake, reverse=True)
+    return [*gaps.gaps(store), *sorted((found for rule in rules for found in rule(store)), key=stake, reverse=True)]
