@@ -54,7 +54,7 @@ def test_a_stable_prefix_that_is_not_cached_is_priced():
     write(opening(0, 5000), *(cached(n, 5000, stable_prefix_chars=4000) for n in (1, 2, 3)))
     finding = read_report("cache")[0]["not_cached"]
     assert finding.cost_usd == approx(3 * 4 * 0.9)
-    assert "cache_control" in finding.fix
+    assert 'cache_control={"type": "ephemeral"} on the last block of the system prompt' in finding.fix
 
 
 def test_a_provider_that_says_nothing_of_its_cache_is_not_said_to_miss_it():

@@ -34,6 +34,7 @@ READINGS = {
     "report": analysis.report,
     "hidden names": lambda store: hide_names(analysis.report(store, ["team"]), store),
     "check": lambda store: check(store, BUDGETS),
+    "check of failures": lambda store: check(store.where(Filter(turn="2cut")), BUDGETS),
     "compare": lambda store: [compare(store, "previous", "latest"), compare(store, "run2", "latest")],
     "replay": lambda store: replay(store, Policy(cap=1, requests_first=True, cuts=(("lead", "coder"),))),
     "metrics": lambda store: sorted(
