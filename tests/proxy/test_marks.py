@@ -55,6 +55,15 @@ def test_a_resend_on_another_connection_stays_in_its_turn(provider, data_dir):
     assert calls[0]["turn_id"] == calls[1]["turn_id"] != calls[2]["turn_id"]
 
 
+def test_the_same_request_from_another_machine_is_no_resend(provider, data_dir):
+    provider.play(Fail(500), Say("done"))
+    with Proxy(provider.url) as proxy:
+        for address in ("127.0.0.1", "127.0.0.2", "127.0.0.1"):
+            with httpx2.Client(transport=httpx2.HTTPTransport(local_address=address)) as client:
+                client.post(proxy.chat_url, content=chat_body())
+    assert [call["cause"] for call in events(data_dir, "call")] == ["first", "first", "resend"]
+
+
 def turn_of(turns, headers):
     with turns.entered(headers):
         return current_scope().turn

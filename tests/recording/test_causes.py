@@ -4,15 +4,17 @@ import asyncio
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import httpx2
 import openai
 import pytest
 import tenacity
+import trio
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from support import sql
-from support.clients import CLAUDE, GPT, anthropic_client, ask, openai_client, user
+from support.clients import CLAUDE, GPT, anthropic_client, ask, chat_body, openai_client, user
 from support.provider import Call, Fail, Raw, Say
 
 import turnmeter
@@ -157,6 +159,20 @@ def test_a_task_that_sends_the_prompt_another_is_retrying_is_no_resend(provider,
     provider.play(Raw([b"{}"], 429, {"retry-after-ms": "700"}), Say("done"))
     asyncio.run(main())
     assert recorded.turns() == [["first", "transport_retry"], ["first"]]
+
+
+def test_a_trio_task_that_sends_the_prompt_of_one_beside_it_is_no_resend(provider, recorded):
+    async def main():
+        async with httpx2.AsyncClient() as client:
+            send = partial(client.post, provider.url + "/chat/completions", content=chat_body())
+            await send()
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(send)
+            await send()
+
+    provider.play(Fail(500), Say("done"))
+    trio.run(main)
+    assert recorded.turns() == [["first", "resend"], ["first"]]
 
 
 @settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])

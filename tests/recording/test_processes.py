@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx2
 import pytest
 from support import sql, turnmeter
-from support.provider import events
+from support.provider import Fail, Say, events
 
 PRELUDE = """
 import os, signal, sys, urllib3
@@ -263,11 +263,12 @@ def test_a_write_that_is_cut_short_spoils_no_other_line(program):
     assert 0 < lost["n"] == 7 - count_calls()
 
 
-def test_recording_carries_on_after_the_directory_is_deleted(program, data_dir):
-    source = """
+@pytest.mark.parametrize("removal", ["shutil.rmtree('.turnmeter')", "os.rename('.turnmeter', 'old')"])
+def test_recording_carries_on_after_the_directory_is_deleted_or_moved(program, data_dir, removal):
+    source = f"""
         import shutil, time, turnmeter
         turnmeter.install(); call()
-        shutil.rmtree(os.environ["TURNMETER_DIR"]); time.sleep(1.1); call()
+        {removal}; time.sleep(1.1); call()
     """
     subprocess.run(program(source), check=True)
     assert len(events(data_dir, "call")) == 1
@@ -292,3 +293,26 @@ def test_importing_and_installing_have_no_side_effects(tmp_path):
         assert not {"duckdb", "genai_prices", "httpx2", "pydantic", "click", "rich"} & sys.modules.keys()
     """
     subprocess.run([sys.executable, "-B", "-c", textwrap.dedent(source)], check=True)
+
+
+# As under gunicorn's --preload, the HTTP library is imported before gevent patches the threads.
+GEVENT = """
+    from gevent import monkey; monkey.patch_all()
+    import gevent, turnmeter
+"""
+
+
+def test_under_gevent_a_budget_holds_and_alerts(provider, program):
+    source = """
+    with turnmeter.turn(max_calls=1):
+        call(); call()
+    """
+    done = turnmeter("run", "-q", "--", *program(GEVENT + source), status=1)
+    assert len(provider.requests) == 1
+    assert "was stopped at max_calls=1" in done.stderr
+
+
+def test_a_greenlet_that_sends_the_prompt_of_one_beside_it_is_no_resend(provider, program):
+    provider.play(Fail(500), Say("done"))
+    turnmeter("run", "-q", "--", *program(GEVENT + "    call(); gevent.spawn(call).get(); call()"))
+    assert sql("SELECT list(cause ORDER BY started_at) AS c FROM calls") == [{"c": ["first", "first", "resend"]}]

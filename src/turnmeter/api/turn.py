@@ -1,7 +1,7 @@
 """`turnmeter.turn`."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import wraps
 from types import TracebackType
 from typing import Any, Literal, TypeVar, cast
@@ -9,7 +9,8 @@ from typing import Any, Literal, TypeVar, cast
 from turnmeter import hooks
 from turnmeter.budgets import Budget
 from turnmeter.hooks.patches import enclose
-from turnmeter.recorder.scopes import Region, Scope, current_scope, leaving, scope_variable, visiting
+from turnmeter.recorder.generators import async_generator_in_region, generator_in_region
+from turnmeter.recorder.scopes import Region, Scope, current_scope, scope_variable
 from turnmeter.recorder.turns import MAX_LABELS, Origin, open_turn, short_name
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -96,45 +97,7 @@ class turn:
             return self._open(function.__name__)
 
         if inspect.isgeneratorfunction(function):
-            return cast(F, wraps(function)(_generator_in_turn(function, open_region)))
+            return cast(F, wraps(function)(generator_in_region(function, open_region)))
         if inspect.isasyncgenfunction(function):
-            return cast(F, wraps(function)(_async_generator_in_turn(function, open_region)))
+            return cast(F, wraps(function)(async_generator_in_region(function, open_region)))
         return cast(F, wraps(function)(enclose(function, open_region, None)))
-
-
-def _generator_in_turn(function: Callable[..., Any], open_region: Callable[[], Region]) -> Callable[..., Any]:
-    def run(*args: Any, **kwargs: Any) -> Iterator[Any]:
-        scope, generator = open_region().scope, function(*args, **kwargs)
-        with leaving(scope, closes_turn=True):
-            resume, value = generator.send, None
-            while True:
-                try:
-                    with visiting(scope):
-                        item = resume(value)
-                except StopIteration as stop:
-                    return stop.value  # type: ignore[no-any-return]
-                try:
-                    resume, value = generator.send, (yield item)
-                except BaseException as error:
-                    resume, value = generator.throw, error
-
-    return run
-
-
-def _async_generator_in_turn(function: Callable[..., Any], open_region: Callable[[], Region]) -> Callable[..., Any]:
-    async def run(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-        scope, generator = open_region().scope, function(*args, **kwargs)
-        with leaving(scope, closes_turn=True):
-            resume, value = generator.asend, None
-            while True:
-                try:
-                    with visiting(scope):
-                        item = await resume(value)
-                except StopAsyncIteration:
-                    return
-                try:
-                    resume, value = generator.asend, (yield item)
-                except BaseException as error:
-                    resume, value = generator.athrow, error
-
-    return run

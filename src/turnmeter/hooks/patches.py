@@ -14,7 +14,7 @@ from turnmeter.recorder.writer import not_observed
 
 Function = Callable[..., Any]
 
-_TRANSPORTS = ("httpx", "httpx2", "aiohttp", "urllib3", "websockets")
+_TRANSPORTS = ("httpx", "httpx2", "aiohttp", "urllib3", "websockets", "lm15")
 
 undo: list[Callable[[], object]] = []
 _patched: set[tuple[object, str]] = set()

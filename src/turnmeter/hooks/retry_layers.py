@@ -15,7 +15,7 @@ from turnmeter.budgets import BudgetExceeded
 from turnmeter.hooks.patches import around, before, patch
 from turnmeter.recorder.scopes import refuse_retry, repeat_refusal
 
-_LIBRARIES = ("openai", "anthropic", "groq", "botocore", "litellm", "langchain", "langgraph", "agents")
+_LIBRARIES = ("openai", "anthropic", "groq", "botocore", "litellm", "langchain", "langgraph", "agents", "dspy")
 _MAX_WRAPPINGS = 8
 
 
@@ -104,6 +104,11 @@ def hook_langgraph(retry: ModuleType) -> None:
         return should_retry_on
 
     patch(retry, "_should_retry_on", make)
+
+
+def hook_dspy(execution: ModuleType) -> None:
+    before(import_module("dspy.clients.errors"), "wrap_error", _before_wrapping)
+    before(execution, "_delay", _before_backoff)
 
 
 def hook_openai_agents(model_retry: ModuleType) -> None:

@@ -1,19 +1,20 @@
 """urllib3, which carries botocore and requests. Hooking here also sees the retries of an adapter's `Retry`."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
 from turnmeter.hooks.patches import Function, before, patch
 from turnmeter.hooks.plain_requests import begin_plain
+from turnmeter.hooks.workers import this_thread
 from turnmeter.recorder.attempts import Attempt
 from turnmeter.recorder.scopes import refuse_retry
 from turnmeter.wire.routes import find_route
 
 _TAP = "_turnmeter_tap"
-_sending = threading.local()
+_sending: ContextVar[Attempt | None] = ContextVar("turnmeter.sending", default=None)  # greenlets share a thread
 
 
 class _Tap:
@@ -52,7 +53,7 @@ def _urlopen(original: Function) -> Function:
         route = find_route(method.upper(), url.partition("?")[0])
         # Through a plain HTTP proxy the pool is the proxy's, and the URL is whole.
         host = url.split("/")[2].rpartition("@")[2].partition(":")[0] if route and "://" in url[:8] else pool.host
-        attempt = _sending.attempt = route and begin_plain(route, host, headers, body, threading.get_ident())
+        _sending.set(attempt := begin_plain(route, host, headers, body, this_thread()) if route else None)
         try:
             response = original(pool, method, url, body, headers, *args, **kwargs)
         except BaseException as error:
@@ -60,7 +61,7 @@ def _urlopen(original: Function) -> Function:
                 attempt.fail(error)
             raise
         finally:
-            _sending.attempt = None
+            _sending.set(None)
         if attempt and not attempt.finished:  # or it was retried, and this is a later attempt's response
             tap = _Tap(attempt, response)
             if kwargs.get("preload_content", True):
@@ -77,7 +78,7 @@ def _before_retry(
     retry: Any, method: Any = None, url: Any = None, response: Any = None, error: Any = None, *args: Any, **kwargs: Any
 ) -> None:
     """urllib3 retries by calling `urlopen` from within itself, and counts each failure here first."""
-    if attempt := getattr(_sending, "attempt", None):
+    if attempt := _sending.get():
         if response is None:
             attempt.fail(error)
         else:
@@ -86,7 +87,7 @@ def _before_retry(
 
 
 def _before_sleep(*args: Any, **kwargs: Any) -> None:
-    if getattr(_sending, "attempt", None):
+    if _sending.get():
         refuse_retry()
 
 

@@ -8,22 +8,28 @@ from types import ModuleType
 from typing import Any
 
 from turnmeter.hooks.patches import Function, patch
-from turnmeter.recorder.scopes import NOWHERE, Scope, current_scope, visiting
+from turnmeter.recorder.scopes import NOWHERE, Scope, current_scope, scope_variable, visiting
 from turnmeter.recorder.turns import open_turn
 
 _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
 
 
+def this_thread() -> Hashable:
+    """Who is making a call, so that the same prompt from a worker beside it is not taken for a retry."""
+    gevent = sys.modules.get("gevent")
+    return weakref.ref(gevent.getcurrent()) if gevent else threading.get_ident()
+
+
 def this_task() -> Hashable:
-    """Who is making an async call, so that the same prompt from a task beside it is not taken for a retry."""
     try:
         task = sys.modules["asyncio"].current_task()
-    except (KeyError, RuntimeError):  # trio
-        return None
+    except (KeyError, RuntimeError):
+        trio = sys.modules.get("trio")
+        task = trio and trio.lowlevel.in_trio_task() and trio.lowlevel.current_task()
     return weakref.ref(task) if task else None
 
 
-class _Bound:
+class Bound:
     """A function that runs in the scope in which it was handed over."""
 
     def __init__(self, function: Function, scope: Scope, linger_seconds: float = float("inf")) -> None:
@@ -41,13 +47,13 @@ class _Bound:
 
 def _rebind(
     function: Function, id: str, name: str | None, outer: tuple[str, ...], labels: dict[str, str], agent: str | None
-) -> _Bound:
+) -> Bound:
     from turnmeter.hooks import ensure_recording
 
     ensure_recording()
     turn = open_turn("joined", name)
     turn.id, turn.outer_ids, turn.labels = id, outer, labels
-    return _Bound(function, Scope(turn, agent, None))
+    return Bound(function, Scope(turn, agent, None))
 
 
 def _outside_any_turn(function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -60,12 +66,39 @@ def _bind_job(original: Function) -> Function:
     def submit(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
         scope = current_scope()
         if scope and args:
-            args = (_Bound(args[0], scope), *args[1:])
+            args = (Bound(args[0], scope), *args[1:])
         elif scope and "func" in kwargs:
-            kwargs["func"] = _Bound(kwargs["func"], scope)
+            kwargs["func"] = Bound(kwargs["func"], scope)
         return _outside_any_turn(original, pool, *args, **kwargs) if scope else original(pool, *args, **kwargs)
 
     return submit
+
+
+def hook_anyio(to_thread: ModuleType) -> None:
+    """FastAPI runs each step of a plain generator in a copy of the context, which would drop a turn that it opens."""
+
+    def make(original: Function) -> Function:
+        async def run_sync(func: Function, *args: Any, **kwargs: Any) -> Any:
+            scope = scope_variable.get()
+
+            def job(*args: Any) -> Any:
+                nonlocal scope
+                try:
+                    return func(*args)
+                finally:
+                    scope = scope_variable.get()
+
+            try:
+                return await original(job, *args, **kwargs)
+            finally:
+                while scope and scope.left:
+                    scope = scope.outer
+                if scope is not scope_variable.get():
+                    scope_variable.set(scope)
+
+        return run_sync
+
+    patch(to_thread, "run_sync", make)
 
 
 def hook_threads(module: ModuleType) -> None:
@@ -73,7 +106,7 @@ def hook_threads(module: ModuleType) -> None:
         def start(thread: threading.Thread) -> Any:
             if scope := current_scope():
                 # A bare thread that outlives its turn is most likely a worker, so it leaves the turn at once.
-                bound = _Bound(thread.run, scope, linger_seconds=0)
+                bound = Bound(thread.run, scope, linger_seconds=0)
 
                 def run() -> None:
                     vars(thread).pop("run", None)

@@ -16,6 +16,7 @@ from turnmeter.proxy.upstreams import Upstream
 from turnmeter.recorder import attempts
 from turnmeter.recorder.attempts import PROXY_HEADER, Attempt
 from turnmeter.recorder.process import new_event_id
+from turnmeter.recorder.scopes import requester
 from turnmeter.wire.routes import Route, find_route
 
 MAX_BODY_BYTES = 128 * 2**20
@@ -99,10 +100,10 @@ class Relay:
         self, upstream: Upstream, request: web.BaseRequest, route: Route, body: bytes, ours: Mapping[str, str]
     ) -> Attempt | None:
         legible = None if "content-encoding" in request.headers else body
+        requester.set(request.remote)  # the machine, since a pool may send a retry down any of its connections
         try:
             with self._turns.entered(ours) if ours else nullcontext():
-                # The worker is the client's machine: a pool may send a retry down any of its connections.
-                attempt = attempts.begin(route, upstream.host, request.headers, legible, request.remote)
+                attempt = attempts.begin(route, upstream.host, request.headers, legible, worker=None)
         except BudgetExceeded as error:
             raise _Refusal(400, "budget_exceeded", str(error)) from None
         if attempt:

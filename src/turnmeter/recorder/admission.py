@@ -5,14 +5,14 @@ from collections.abc import Callable, Hashable, Mapping
 
 from turnmeter.events.calls import Call
 from turnmeter.recorder import prefixes
-from turnmeter.recorder.catalogs import NO_TOOLS, catalog_of
+from turnmeter.recorder.catalogs import NO_TOOLS, UNKNOWN_TOOLS, catalog_of
 from turnmeter.recorder.causes import FIRST, Why, explain
 from turnmeter.recorder.clock import ms_between
-from turnmeter.recorder.conversations import is_open_ended
+from turnmeter.recorder.conversations import conversations, is_open_ended
 from turnmeter.recorder.ledgers import Ledger
 from turnmeter.recorder.process import lock, new_id
 from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt
-from turnmeter.recorder.scopes import Scope, current_scope, last_turn
+from turnmeter.recorder.scopes import Scope, current_scope, last_turn, requester
 from turnmeter.recorder.steps import Step
 from turnmeter.recorder.tool_results import read_tool_results
 from turnmeter.recorder.turns import NO_TURN, Turn, open_turn
@@ -30,17 +30,25 @@ def admit_call(
     agent = scope.agent if scope else None
     catalog = catalog_of(request, agent) if request.tools or request.unread else NO_TOOLS
     system, user, media, results, replies, tool_calls = prompt.chars
+    instructions = prompt.system
+    if request.inherits:
+        held = conversations.named(request.follows)
+        catalog = held.catalog if held else UNKNOWN_TOOLS
+        if held:
+            instructions, system = held.system, held.system_chars + system
     history = user + replies + tool_calls
     step = Step(
         request.model,
         request.forced_tool,
         request.follows,
         catalog,
-        prompt.system,
+        instructions,
+        system,
         prompt.history,
         prompt.history[-DIGEST_BYTES:] if prompt.new else prompt.asked,
         catalog.chars + system + results + history,
         worker,
+        requester.get(),
         NO_TURN,  # until its cause is known
     )
     with lock:

@@ -165,6 +165,8 @@ class Attempt(Struct, gc=False, eq=False):
             step.ids = call.response_id, reply.first_call_id, self._request.conversation
             step.tool_calls, step.first_call_id = reply.tool_calls, reply.first_call_id
             step.turn.awaits_tools = reply.tool_calls != ()
+            if reply.stop_reason == "refusal":  # which is sent again like a failure, usually to another model
+                step.failure = "refusal"
         else:
             step.failure = str(call.status) if (call.status or 0) >= 300 else call.error_type or "cancelled"
             step.turn.failed_at = now
@@ -176,7 +178,7 @@ class Attempt(Struct, gc=False, eq=False):
 def begin(
     route: Route, host: str | None, headers: Mapping[str, str], body: bytes | None, worker: Hashable
 ) -> Attempt | None:
-    """None if this is no model call. `worker` is a thread's id, a weak reference to a task, or None."""
+    """None if this is no model call. `worker` is a thread's id, a weak reference to a task or greenlet, or None."""
     try:
         if body and len(body) >= MIN_BYTES and (found := read_long_body(route, body)):
             return begin_read(*found, host, headers, worker)

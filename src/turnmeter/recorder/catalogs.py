@@ -42,7 +42,7 @@ class Catalog:
         return self._id
 
 
-NO_TOOLS, _UNREAD = Catalog([]), Catalog(None)
+NO_TOOLS, UNKNOWN_TOOLS = Catalog([]), Catalog(None)
 _known: Recent[int, Catalog] = Recent(_MAX_CATALOGS)
 _dumped: set[tuple[int, str | None]] = set()
 _dump_path = os.environ.get(CATALOG_FILE_VARIABLE)
@@ -50,13 +50,13 @@ _dump_path = os.environ.get(CATALOG_FILE_VARIABLE)
 
 def catalog_of(request: Request, agent: str | None) -> Catalog:
     if request.unread:
-        return _UNREAD
+        return UNKNOWN_TOOLS
     fingerprint = xxh3_64_intdigest(request.tools)
     if (catalog := _known.get(fingerprint)) is None:
         try:
             catalog = _known[fingerprint] = Catalog(read_tools(request.tools))
         except UNREADABLE:  # such as a description cut in the middle of an emoji
-            return _UNREAD
+            return UNKNOWN_TOOLS
     if _dump_path and catalog.count and (fingerprint, agent) not in _dumped:
         _dumped.add((fingerprint, agent))
         with open(_dump_path, "ab", buffering=0) as file:

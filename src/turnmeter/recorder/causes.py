@@ -26,6 +26,7 @@ _REASK_OPENINGS = {
     "Please include your response in a tool call": "pydantic-ai",
     "<system>Please include your response in a tool call": "pydantic-ai",
     "Validation feedback:": "pydantic-ai",
+    "Error while parsing the output:": "llama-index",
 }
 _OPENINGS = tuple(_REASK_OPENINGS)
 _COMPLAINTS = (
@@ -36,12 +37,13 @@ _COMPLAINTS = (
 )
 _TOO_FAST_TO_TYPE_SECONDS = 1.0
 _OUTPUT_TOOL = "final_result"  # pydantic-ai's
-_PAUSES = ("pause_turn", "compaction")
+_PAUSES = ("pause_turn", "compaction", "max_tokens", "server_timeout")
 
 # The module prefixes of retry loops. Those that are built on tenacity come before it.
 _RESENDERS = {
     "langchain.agents.middleware.model_retry": "langchain.middleware",
     "langchain_core.runnables.retry": "langchain.with_retry",
+    "dspy.clients.execution": "dspy",
     "litellm": "litellm",
     "instructor": "instructor",
     "tenacity": "tenacity",
@@ -103,6 +105,8 @@ def _explain_continuation(step: Step, prompt: Prompt, earlier: Step | None, scop
             layer = next(layer for opening, layer in _REASK_OPENINGS.items() if part.text.startswith(opening))
             if part.kind != TOOL_RESULT or layer != "instructor" or "Recall the function" in part.text:
                 return Why("reask", earlier, "validation", layer)
+    if not results and _observes(prompt):
+        return Why("tool_result", earlier)
     if not results:
         return Why("reask", earlier, "validation") if by_program and _complains(last) else Why("first", earlier)
     called = [part.tool or "" for part in prompt.reply if part.kind == TOOL_CALL] or (earlier and earlier.tool_calls)
@@ -114,6 +118,14 @@ def _explain_continuation(step: Step, prompt: Prompt, earlier: Step | None, scop
     if step.forced_tool and earlier and earlier.forced_tool == step.forced_tool and step.forced_tool in (called or ()):
         return Why("first", earlier) if last.kind == USER else Why("reask", earlier, "validation")
     return Why("tool_result", earlier)
+
+
+def _observes(prompt: Prompt) -> bool:
+    """In the ReAct style, a tool's call and its result are plain text. smolagents adds a next run's task to both."""
+    text = prompt.new[-1].text
+    if not text.startswith("Observation:") or "\nNew task:\n" in text:
+        return False
+    return any("Action:" in part.text or "Calling tools:" in part.text for part in prompt.reply)
 
 
 def _is_library_text(part: Part) -> bool:

@@ -48,12 +48,15 @@ class Conversations:
             if key and self._by_id.get(key) is step:
                 del self._by_id[key]
 
+    def named(self, key: str | None) -> Step | None:
+        return self._by_id.get(key) if key else None
+
     def repeated_by(self, step: Step, turn: Turn | None, sdk_retry: bool) -> Step | None:
         """The failed call that `step` sends again. The same prompt from a worker running beside it is no repeat."""
         since = time.monotonic() - (_SDK_RETRY_SECONDS if sdk_retry else _RESEND_SECONDS)
         from_elsewhere = None
         for failed in islice(reversed(self.failures[step.last_input]), _MAX_CANDIDATES):
-            if failed.answered or failed.ended < since or not _may_continue(failed.turn, turn):
+            if failed.answered or failed.ended < since or not _may_repeat(failed, step, turn):
                 continue
             same = (failed.history, failed.system, failed.follows) == (step.history, step.system, step.follows)
             # Another provider spells the same history differently.
@@ -72,14 +75,14 @@ class Conversations:
 
     def answered_by(self, step: Step, prompt: Prompt, turn: Turn | None) -> Step | None:
         """The call whose reply this request quotes, or names by id."""
-        if step.follows and (named := self._by_id.get(step.follows)):
+        if named := self.named(step.follows):
             return named
         if not prompt.reply:
             return None
         opening, call = prompt.quoted_reply()
         call_id = call.call_id if call else None
         candidates = self._successes.get(prompt.asked, [])[: -_MAX_CANDIDATES - 1 : -1]
-        by_id = self._by_id.get(call_id) if call_id else None
+        by_id = self.named(call_id)
         if by_id and (
             by_id.last_input == prompt.asked or (len(call_id or "") >= _UNIQUE_ID_CHARS and not by_id.answered)
         ):
@@ -107,9 +110,10 @@ class Conversations:
 conversations = Conversations()
 
 
-def _may_continue(earlier: Turn, turn: Turn | None) -> bool:
+def _may_repeat(failed: Step, step: Step, turn: Turn | None) -> bool:
+    earlier = failed.turn
     if turn is None or (turn.origin == "framework" and not turn.used):
-        return is_open_ended(earlier)
+        return is_open_ended(earlier) and failed.requester == step.requester
     return (earlier.outer_ids or (earlier.id,))[0] == (turn.outer_ids or (turn.id,))[0]
 
 
@@ -119,8 +123,8 @@ def is_open_ended(turn: Turn) -> bool:
 
 
 def _has_finished(worker: object) -> bool:
-    """A worker is a thread's id, a weak reference to a task, or None where it is unknown."""
+    """A worker is a thread's id, a weak reference to a task or greenlet, or None where it is unknown."""
     if isinstance(worker, weakref.ref):
         task = worker()
-        return task is None or task.done()
+        return task is None or (task.done() if hasattr(task, "done") else getattr(task, "dead", False))
     return all(thread.ident != worker for thread in threading.enumerate())

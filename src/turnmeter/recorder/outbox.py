@@ -43,8 +43,9 @@ class Outbox(Generic[T]):
         self._flushing = False
 
     def put(self, item: T) -> None:
+        started = self._start()
         with self._changed:
-            if queued := len(self._items) < self._capacity and self._start():
+            if queued := started and len(self._items) < self._capacity:
                 self._items.append(item)
                 if len(self._items) in (1, self._batch_size):
                     self._changed.notify_all()
@@ -67,14 +68,15 @@ class Outbox(Generic[T]):
             return len(self._items)
 
     def _start(self) -> bool:
-        if self._thread is None:
-            thread = threading.Thread(target=self._work, name=f"turnmeter-{self._name}", daemon=True)
-            try:
-                thread.start()
-            except RuntimeError:  # at a limit on threads, or during shutdown
-                return False
-            self._thread = thread
-        return True
+        with self._changed:
+            if self._thread:
+                return True
+            self._thread = threading.Thread(target=self._work, name=f"turnmeter-{self._name}", daemon=True)
+        try:
+            self._thread.start()  # outside the lock, which under gevent would not keep the new thread out
+        except RuntimeError:  # at a limit on threads, or during shutdown
+            self._thread = None
+        return self._thread is not None
 
     def _work(self) -> None:
         while True:

@@ -1,7 +1,7 @@
 """Which turn and agent the running code belongs to."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar, Token
 from itertools import count
@@ -63,6 +63,8 @@ class Scope:
 NOWHERE = Scope(NO_TURN, None, None)  # hides every scope, those that finders know included
 scope_variable: ContextVar[Scope | None] = ContextVar("turnmeter.scope", default=None)
 last_turn: ContextVar[Turn | None] = ContextVar("turnmeter.last_turn", default=None)
+# Who is being served, where that is known: a server's request, a queue's task, or a machine that calls the proxy.
+requester: ContextVar[Hashable] = ContextVar("turnmeter.requester", default=None)
 # For frameworks that keep their own context, such as LangChain.
 scope_finders: list[Callable[[], Scope | None]] = []
 
@@ -125,7 +127,7 @@ class Region:
 
     def __init__(self, scope: Scope, closes_turn: bool) -> None:
         self.scope = scope
-        self._closes_turn = closes_turn
+        self.closes_turn = closes_turn
 
     def __enter__(self) -> Scope:
         self._token = scope_variable.set(self.scope)
@@ -133,7 +135,7 @@ class Region:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         self.step_out()
-        leave(self.scope, self._closes_turn, error)
+        leave(self.scope, self.closes_turn, error)
 
     def step_out(self) -> None:
         # A generator may be closed out of order, or from another task, where the variable is not ours to reset.

@@ -17,10 +17,12 @@ class Step(Struct, gc=False, eq=False):
     follows: str | None
     catalog: Catalog
     system: bytes
+    system_chars: int
     history: bytes | None  # dropped once it is answered, or a long turn's memory would grow with its square
     last_input: bytes
     prompt_chars: int
     worker: Hashable
+    requester: Hashable
     turn: Turn
 
     conversation_id: str = ""

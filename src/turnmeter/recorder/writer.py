@@ -32,6 +32,7 @@ class Writer:
         self._root = Path()
         self._sink: Sink = "file"
         self._descriptor = -1
+        self._folder: int | None = None
         self._blocked: str | None = None
         self._torn = False
         self._lost: Counter[str] = Counter()
@@ -129,10 +130,14 @@ class Writer:
             return False
         return True
 
+    def _needs_another(self, segment: os.stat_result) -> bool:
+        is_gone = segment.st_nlink == 0 or self._folder != _identity(self._root)
+        return is_gone or segment.st_size >= SEGMENT_BYTES or (self._torn and segment.st_size > 0)
+
     def _check_disk(self) -> str | None:
         state = os.fstat(self._descriptor) if self._descriptor >= 0 else None
-        if state is None or state.st_nlink == 0 or state.st_size >= SEGMENT_BYTES or (self._torn and state.st_size):
-            opened = segments.open_segment(self._root)
+        if state is None or self._needs_another(state):
+            opened, self._folder = segments.open_segment(self._root), _identity(self._root)
             if state is None:
                 self._descriptor = opened
             else:  # swapped in place, so that threads need no lock to append
@@ -143,6 +148,14 @@ class Writer:
         disk = os.fstatvfs(self._descriptor)
         reserve = min(_RESERVE_BYTES, disk.f_blocks * disk.f_frsize // 20)
         return "disk_full" if disk.f_bavail * disk.f_frsize < reserve else None
+
+
+def _identity(root: Path) -> int | None:
+    """Changes when the data directory is moved away, as by a rotation."""
+    try:
+        return segments.segment_directory(root).stat().st_ino
+    except FileNotFoundError:
+        return None
 
 
 def _log(line: bytes) -> int:

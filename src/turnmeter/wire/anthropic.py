@@ -26,6 +26,10 @@ class _Message(Struct, gc=False):
     content: Content = None
 
 
+class _Thread(Struct, gc=False):
+    previous_message_id: str | None = None
+
+
 class _Request(Struct, gc=False):
     model: str | None = None
     anthropic_version: str | None = None  # where the URL names the model
@@ -35,6 +39,7 @@ class _Request(Struct, gc=False):
     tool_choice: Any = None
     stream: bool | None = None
     max_tokens: int | None = None
+    thread: _Thread | None = None
 
 
 _decode_request = Decoder(_Request, strict=False).decode
@@ -52,7 +57,10 @@ def read_request(body: bytes) -> Request | None:
         else:
             add_content(parts, ROLES.get(message.role, USER), message.content, position)
     forced = forced_tool(sent.tool_choice)
-    return Request("anthropic", sent.model, parts, sent.tools, forced, bool(sent.stream), sent.max_tokens)
+    request = Request("anthropic", sent.model, parts, sent.tools, forced, bool(sent.stream), sent.max_tokens)
+    if sent.thread and sent.thread.previous_message_id:
+        request.follows, request.inherits = sent.thread.previous_message_id, True
+    return request
 
 
 class _Details(Struct, gc=False):

@@ -39,6 +39,7 @@ class Request(Struct, gc=False):
     follows: str | None = None  # the response or conversation whose history the provider holds
     conversation: str | None = None  # the provider's conversation, which this call's reply joins
     dialect: str | None = None  # the API whose shape the body has, where that is not `api`
+    inherits: bool = False  # the provider also holds the tools and system prompt of what this follows
     unread: bool = False  # the body could not be read, so nothing else here is known
     unasked: bool = False  # the provider began this response by itself, so it cannot be refused
 

@@ -23,6 +23,7 @@ _APIS = {
     "openai-completions": ("openai_chat", "ChatReply"),
     "openai-responses": ("openai_responses", "ResponsesReply"),
     "openai-realtime": ("openai_responses", "ResponsesReply"),
+    "openai-decisions": ("openai_decisions", "DecisionReply"),
     POLL: ("openai_responses", "ResponsesReply"),
     "anthropic": ("anthropic", "AnthropicReply"),
     "gemini": ("gemini", "GeminiReply"),
@@ -41,6 +42,7 @@ _RAW_PREDICT = r":(?:raw|(?P<stream>streamRaw))Predict"
 _PATHS = (
     (_DEPLOYMENT + r"/chat/completions", "openai-chat", True),
     (r"/responses(?:/compact)?", "openai-responses", False),
+    (r"/decisions", "openai-decisions", False),
     (r"/messages", "anthropic", False),
     (_DEPLOYMENT + r"/completions", "openai-completions", False),
     (_GOOGLE + r":(?:g|(?P<stream>streamG))enerateContent", "gemini", True),

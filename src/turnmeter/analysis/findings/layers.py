@@ -15,6 +15,8 @@ _SETTINGS = {
     "langchain.with_retry": "stop_after_attempt in LangChain's with_retry",
     "langchain.fallbacks": "the models in LangChain's with_fallbacks",
     "langchain.middleware": "max_retries in LangChain's ModelRetryMiddleware",
+    "dspy": "num_retries on dspy.LM",
+    "llama-index": "max_iterations in the LlamaIndex agent's run",
     "tenacity": "tenacity's stop=stop_after_attempt(N)",
     "turnmeter.retry": "the attempts that turnmeter.retry is allowed",
 }

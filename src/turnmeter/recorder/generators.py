@@ -1,0 +1,44 @@
+"""Runs a generator in a region, which `open_region` makes of its arguments."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import Any
+
+from turnmeter.recorder.scopes import Region, leaving, visiting
+
+
+def generator_in_region(function: Callable[..., Any], open_region: Callable[..., Region]) -> Callable[..., Any]:
+    def run(*args: Any, **kwargs: Any) -> Iterator[Any]:
+        region, generator = open_region(*args, **kwargs), function(*args, **kwargs)
+        with leaving(region.scope, region.closes_turn):
+            resume, value = generator.send, None
+            while True:
+                try:
+                    with visiting(region.scope):
+                        item = resume(value)
+                except StopIteration as stop:
+                    return stop.value  # type: ignore[no-any-return]
+                try:
+                    resume, value = generator.send, (yield item)
+                except BaseException as error:
+                    resume, value = generator.throw, error
+
+    return run
+
+
+def async_generator_in_region(function: Callable[..., Any], open_region: Callable[..., Region]) -> Callable[..., Any]:
+    async def run(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        region, generator = open_region(*args, **kwargs), function(*args, **kwargs)
+        with leaving(region.scope, region.closes_turn):
+            resume, value = generator.asend, None
+            while True:
+                try:
+                    with visiting(region.scope):
+                        item = await resume(value)
+                except StopAsyncIteration:
+                    return
+                try:
+                    resume, value = generator.asend, (yield item)
+                except BaseException as error:
+                    resume, value = generator.athrow, error
+
+    return run

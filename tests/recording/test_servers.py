@@ -1,0 +1,178 @@
+"""Turns in web servers and task queues, where one thread serves many people and a response outlives its handler."""
+
+import asyncio
+import socket
+import sys
+import threading
+from contextlib import contextmanager, suppress
+from types import SimpleNamespace
+
+import httpx2
+import openai
+import pytest
+import uvicorn
+from aiohttp import test_utils, web
+from celery import Celery
+from django import conf, http, urls
+from django.core import asgi, wsgi
+from flask import Flask
+from sse_starlette import EventSourceResponse
+from starlette.applications import Starlette
+from starlette.background import BackgroundTask
+from starlette.responses import Response, StreamingResponse
+from starlette.routing import Route
+from support.clients import ask, openai_client
+from support.provider import Fail
+
+import turnmeter
+
+
+def over_asgi(app):
+    async def get():
+        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(app)) as client:
+            return (await client.get("http://app/")).text
+
+    return asyncio.run(get())
+
+
+def over_wsgi(app):
+    with httpx2.Client(transport=httpx2.WSGITransport(app)) as client:
+        return client.get("http://app/").text
+
+
+# Each of these serves one request with a view, which is given the class of a streamed response.
+def starlette(view, streamed=StreamingResponse):
+    return over_asgi(Starlette(routes=[Route("/", lambda request: view(streamed))]))
+
+
+def sse_starlette(view):
+    return starlette(view, EventSourceResponse)
+
+
+def flask(view):
+    app = Flask("app")
+    app.get("/")(lambda: view(app.response_class))
+    return over_wsgi(app)
+
+
+def django_handler(view, kind):
+    if not conf.settings.configured:
+        conf.settings.configure(ALLOWED_HOSTS=["app"], ROOT_URLCONF="app_urls", LOGGING_CONFIG=None)
+    routes = [urls.path("", lambda request: view(http.StreamingHttpResponse))]
+    sys.modules["app_urls"] = SimpleNamespace(urlpatterns=routes)
+    urls.clear_url_caches()
+    return asgi.get_asgi_application() if kind == "asgi" else wsgi.get_wsgi_application()
+
+
+def django(view):
+    return over_wsgi(django_handler(view, "wsgi"))
+
+
+def django_asgi(view):
+    return over_asgi(django_handler(view, "asgi"))
+
+
+def aiohttp(view):
+    async def handle(request):
+        return view(lambda body: web.Response(text="".join(body)))
+
+    async def get():
+        app = web.Application()
+        app.router.add_get("/", handle)
+        async with test_utils.TestClient(test_utils.TestServer(app)) as client:
+            return await (await client.get("/")).text()
+
+    return asyncio.run(get())
+
+
+def celery(view):
+    @Celery(set_as_current=False).task(shared=False)
+    def answer():
+        return view("".join)
+
+    return answer.apply().get()
+
+
+@pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")
+@pytest.mark.parametrize("serve", [starlette, flask, django, django_asgi, aiohttp, celery])
+def test_the_same_question_after_someone_elses_failure_is_a_new_turn(provider, recorded, serve):
+    def view(streamed):
+        for _ in range(2):
+            with suppress(openai.InternalServerError):
+                ask(client)
+        return streamed(iter(["sorry"]))
+
+    provider.play(Fail(500))
+    client = openai_client(provider, max_retries=0)
+    assert [serve(view), serve(view)] == ["sorry"] * 2
+    assert recorded.turns() == [["first", "resend"]] * 2
+
+
+def test_a_celery_task_that_is_retried_continues_its_turn(provider, recorded):
+    provider.play(Fail(400))
+    app = Celery(set_as_current=False)
+
+    @app.task(shared=False, autoretry_for=(openai.APIError,), max_retries=1)
+    def answer():
+        ask(openai_client(provider))
+
+    answer.apply()
+    assert recorded.turns() == [["first", "resend"]]
+
+
+def answers(client):
+    for text in "abc":
+        try:
+            yield ask(client, text).choices[0].message.content
+        except turnmeter.BudgetExceeded:
+            yield "refused"
+
+
+@pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")
+@pytest.mark.parametrize("serve", [starlette, sse_starlette, flask, django, django_asgi])
+def test_a_streamed_response_is_held_to_the_turn_that_made_it(provider, recorded, serve):
+    client = openai_client(provider)
+    body = serve(turnmeter.turn("chat", max_calls=2)(lambda streamed: streamed(answers(client))))
+    ask(client)
+    assert (body.count("done"), body.count("refused")) == (2, 1)
+    assert recorded.column("turn_name") == ["chat", "chat", None]
+
+
+def test_a_background_task_stays_in_the_turn_that_made_it(provider, recorded):
+    starlette(turnmeter.turn("chat")(lambda _: Response(background=BackgroundTask(ask, openai_client(provider)))))
+    assert recorded.column("turn_name") == ["chat"]
+
+
+def test_a_turn_that_a_plain_generator_opens_lasts_past_its_first_yield(provider, recorded):
+    def body():
+        with suppress(turnmeter.BudgetExceeded), turnmeter.turn("chat", max_calls=2):
+            yield from answers(client)
+        yield ask(client).choices[0].message.content
+
+    client = openai_client(provider)
+    assert starlette(lambda streamed: streamed(body())) == "donedonerefuseddone"
+    assert recorded.column("turn_name") == ["chat", "chat", None]
+
+
+@contextmanager
+def under_uvicorn(app):
+    server = uvicorn.Server(uvicorn.Config(app, loop="asyncio", lifespan="off", log_config=None))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def test_a_turn_does_not_leak_into_the_next_request_on_its_connection(provider, recorded):
+    @turnmeter.turn("upload", max_calls=1)
+    async def upload(request):
+        await request.body()
+        return Response(ask(openai_client(provider)).choices[0].message.content)
+
+    with under_uvicorn(Starlette(routes=[Route("/", upload, methods=["POST"])])) as url, httpx2.Client() as client:
+        assert [client.post(url, content=bytes(2**20), timeout=60).text for _ in range(2)] == ["done"] * 2
+    assert recorded.column("outer_turn_ids") == [None, None]
