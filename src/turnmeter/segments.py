@@ -16,6 +16,7 @@ from turnmeter.events.base import LINE_PREFIX, Event
 from turnmeter.events.turns import Gap
 
 RUN_ID_VARIABLE = "TURNMETER_RUN_ID"
+SEGMENT_BYTES = 4 * 2**20  # small, because every reading parses each open segment again
 
 _LOSS = "lost.{}.{}.{}.{}.{}"
 _LOSS_PATTERN = _LOSS.format(r"(\d{1,17})", r"([\w-]+)", r"(\w+)", r"(\d{1,18})", "((?:[0-9a-f]{2})*)")

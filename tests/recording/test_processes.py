@@ -227,7 +227,7 @@ def test_eight_writers_and_their_rotations_lose_nothing(program, data_dir):
         import turnmeter
         from concurrent.futures import ThreadPoolExecutor
         from turnmeter.recorder import writer
-        writer.SEGMENT_BYTES, writer._CHECK_SECONDS = 20_000, 0.001
+        turnmeter.segments.SEGMENT_BYTES, writer._CHECK_SECONDS = 20_000, 0.001
         turnmeter.install()
         list(ThreadPoolExecutor(4).map(turnmeter.tool(abs), range(500)))
     """)

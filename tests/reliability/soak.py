@@ -28,9 +28,9 @@ from support import spans
 from support.provider import Provider, Raw
 
 import turnmeter
+from turnmeter import segments
 from turnmeter.cli.serve import command as serve_command
 from turnmeter.recorder import writer
-from turnmeter.server import traces
 from turnmeter.store import Store
 
 # The longest that each lives, in seconds of an idle machine: a few rounds of its work.
@@ -49,7 +49,7 @@ class Soak:
             self.port = free.getsockname()[1]
         os.environ.update(TURNMETER_DIR=str(self.root), TURNMETER_SETTINGS="")
         tempfile.tempdir = str(folder)  # what killed readers leave behind goes with the folder
-        writer.SEGMENT_BYTES, writer._CHECK_SECONDS, traces._SEGMENT_BYTES = 8192, 0.02, 8192  # to rotate often
+        segments.SEGMENT_BYTES, writer._CHECK_SECONDS = 8192, 0.02  # to rotate often
 
     def note_finished(self, *names):
         with self.finished_path.open("ab", buffering=0) as file:

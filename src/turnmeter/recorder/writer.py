@@ -16,7 +16,6 @@ from turnmeter.recorder.process import lock, new_event_id, warn_once
 
 Sink = Literal["file", "stdout", "stderr", "logging"]
 
-SEGMENT_BYTES = 32 * 2**20
 _RESERVE_BYTES = 64 * 2**20  # or a twentieth of a small disk
 _CHECK_SECONDS = 1.0
 _REPORT_LOSS_SECONDS = 60.0
@@ -132,7 +131,7 @@ class Writer:
 
     def _needs_another(self, segment: os.stat_result) -> bool:
         is_gone = segment.st_nlink == 0 or self._folder != _identity(self._root)
-        return is_gone or segment.st_size >= SEGMENT_BYTES or (self._torn and segment.st_size > 0)
+        return is_gone or segment.st_size >= segments.SEGMENT_BYTES or (self._torn and segment.st_size > 0)
 
     def _check_disk(self) -> str | None:
         state = os.fstat(self._descriptor) if self._descriptor >= 0 else None

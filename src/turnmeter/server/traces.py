@@ -23,8 +23,7 @@ _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 # No type that a web page may post without asking first is among these.
 _DECODERS = {_JSON: decoding.from_json, _PROTOBUF: decoding.from_protobuf}
 _AT_ONCE = 2  # batches being decoded: one computes while another waits for the disk
-# Only a closed segment is compacted or pruned.
-_SEGMENT_BYTES, _SEGMENT_SECONDS = 4 * 2**20, 30
+_SEGMENT_SECONDS = 30  # only a closed segment is compacted or pruned
 _DAMAGED = "These spans lack a valid trace id, span id, start or end."
 
 
@@ -93,7 +92,7 @@ class _Segment:
             except OSError:
                 os.ftruncate(descriptor, size)  # a torn line would be counted as lost, though it is sent again
                 raise
-            if size + len(lines) >= _SEGMENT_BYTES:
+            if size + len(lines) >= segments.SEGMENT_BYTES:
                 self.close()
 
     def close(self) -> None:
