@@ -15,12 +15,15 @@ from turnmeter.recorder.turns import MAX_LABELS, Origin, open_turn, short_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_LINK_SEPARATOR = "~"  # needs no escaping in a URL or a header
+_MAX_LINKED_TURNS = 32
+
 
 class turn:
     """Marks one user input and all the work it causes. Use it with `with`, with `async with`, or as a decorator.
 
     Any other keyword is a label. A `max_` argument sets a budget: a call past it raises `BudgetExceeded`, unless
-    `action` is "alert". `join` continues the turn of another process, given that turn's `id`.
+    `action` is "alert". `join` continues the turn of another process, given that turn's `link`.
     """
 
     def __init__(
@@ -44,9 +47,9 @@ class turn:
         given = {**(labels or {}), **more_labels}
         if len(given) > MAX_LABELS:
             raise ValueError(f"a turn takes at most {MAX_LABELS} labels")
-        self._name, self._agent, self._join = (
-            None if text is None else short_name(text) for text in (name, agent, join)
-        )
+        self._name, self._agent = (None if text is None else short_name(text) for text in (name, agent))
+        linked = str(join or "").split(_LINK_SEPARATOR)[-_MAX_LINKED_TURNS:]
+        self._join = tuple(dict.fromkeys(short_name(id) for id in linked if id))
         self._labels = {short_name(key): short_name(value) for key, value in given.items()}
         self._budget = None
         if (max_calls, max_tokens, max_usd, max_seconds) != (None,) * 4:
@@ -57,8 +60,14 @@ class turn:
 
     @property
     def id(self) -> str:
-        """The id of the turn that is open, for logs and for `join`."""
+        """The id of the turn that is open, for logs and for `turnmeter show`."""
         return self._region_here().scope.turn.id
+
+    @property
+    def link(self) -> str:
+        """What another process gives as `join`: the ids of the open turn and of those around it."""
+        opened = self._region_here().scope.turn
+        return _LINK_SEPARATOR.join((*opened.outer_ids, opened.id))
 
     def _open(self, default_name: str | None = None) -> Region:
         if not hooks.ensure_recording() and self._budget:
@@ -66,7 +75,8 @@ class turn:
         outer = current_scope()
         origin: Origin = "joined" if self._join else "marked"
         opened = open_turn(origin, self._name or default_name, outer.turn if outer else None, self._budget)
-        opened.id = self._join or opened.id
+        if self._join:  # the caller's turn keeps its own place, whatever turn is open here
+            opened.outer_ids, opened.id = self._join[:-1], self._join[-1]
         opened.agent = self._agent or (outer.agent if outer else None)
         opened.labels = {**(opened.labels or {}), **self._labels} or None
         hooks.follow_workers()

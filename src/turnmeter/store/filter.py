@@ -29,7 +29,7 @@ class Filter:
     agent: str | None = None
     model: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
-    turn: str | None = None  # a whole id; takes in the turns nested in it
+    turn: str | tuple[str, ...] | None = None  # a whole id, or several; takes in the turns nested in them
 
     def __bool__(self) -> bool:
         return self != Filter()
@@ -48,9 +48,9 @@ class Filter:
         if "labels" in columns:
             conditions += [name_is(_label(key), value) for key, value in self.labels.items()]
         if "outer_turn_ids" in columns and self.turn is not None:
-            conditions.append(
-                f"(turn_id = {literal(self.turn)} OR list_contains(outer_turn_ids, {literal(self.turn)}))"
-            )
+            ids = (self.turn,) if isinstance(self.turn, str) else self.turn
+            nested = " OR ".join(f"list_contains(outer_turn_ids, {literal(id)})" for id in ids)
+            conditions.append(f"(turn_id IN {literal(ids)} OR {nested})")
         if "outer_turn_ids" in columns and "model" not in columns and self.model is not None:
             conditions.append(
                 f"root_turn_id IN (SELECT root_turn_id FROM amended_calls WHERE {name_is('model', self.model)})"

@@ -30,23 +30,20 @@ _SHARES = [Column("part", "part"), Column("share", "share", "share")]
 
 def receipt(store: Store, prefix: str | None = None) -> Report:
     """The turn whose id starts this way, or else the latest that passes the store's filter."""
-    [found] = _receipts(store, [_latest(store) if prefix is None else _named(store, prefix)]).values()
-    return found
+    turn_id = _latest(store) if prefix is None else _named(store, prefix)
+    return receipts_of(store, [turn_id])[turn_id]
 
 
 def receipts_of(store: Store, turn_ids: list[str]) -> dict[str, Report]:
     """Several, by their whole ids, for little more reading than one takes."""
-    turns = store.where(Filter()).query(
-        "SELECT turn_id, min(root_turn_id) AS root_turn_id FROM turn_roots WHERE turn_id IN $ids GROUP BY turn_id",
-        {"ids": tuple(turn_ids)},
-    )
-    return _receipts(store, sorted(turns, key=lambda turn: turn_ids.index(turn["turn_id"])))
-
-
-def _receipts(store: Store, turns: list[Row]) -> dict[str, Report]:
-    excerpt = store.excerpt({turn["root_turn_id"] for turn in turns})
-    filters = {turn["turn_id"]: Filter(turn=turn["turn_id"]) for turn in turns}
-    return {id: _receipt(excerpt.where(own), id, round_trips(store.where(own))) for id, own in filters.items()}
+    if not turn_ids:
+        return {}
+    named = store.where(Filter(turn=tuple(turn_ids)))
+    # A turn has several outermost ones if another service joined it.
+    roots = named.query("SELECT DISTINCT turn_id, root_turn_id FROM turn_roots")
+    excerpt, known = store.excerpt({row["root_turn_id"] for row in roots}), {row["turn_id"] for row in roots}
+    trips = round_trips(named)
+    return {id: _receipt(excerpt.where(Filter(turn=id)), id, trips[id]) for id in turn_ids if id in known}
 
 
 def _receipt(store: Store, turn_id: str, trips: list[Row]) -> Report:
@@ -88,22 +85,22 @@ def _receipt(store: Store, turn_id: str, trips: list[Row]) -> Report:
     )
 
 
-def _latest(store: Store) -> Row:
+def _latest(store: Store) -> str:
     latest = store.query("""
-        SELECT root_turn_id AS turn_id, root_turn_id FROM turn_mentions
+        SELECT root_turn_id FROM turn_mentions
         WHERE started_s = (SELECT max(started_s) FROM turn_mentions)
         ORDER BY root_turn_id
         LIMIT 1
     """)
     if not latest:
         raise nothing_found(store) if store.is_empty() else TurnmeterError("No call that was recorded is in a turn.")
-    return latest[0]
+    return str(latest[0]["root_turn_id"])
 
 
-def _named(store: Store, prefix: str) -> Row:
+def _named(store: Store, prefix: str) -> str:
     turns = store.query(
         """
-        SELECT turn_id, min(root_turn_id) AS root_turn_id FROM turn_roots
+        SELECT turn_id FROM turn_roots
         WHERE starts_with(lower(turn_id), $folded)
         GROUP BY turn_id
         ORDER BY turn_id <> $prefix, turn_id
@@ -111,12 +108,12 @@ def _named(store: Store, prefix: str) -> Row:
         """,
         {"prefix": (prefix := prefix.strip()), "folded": prefix.lower()},
     )
-    ids = [turn["turn_id"] for turn in turns]
+    ids: list[str] = [turn["turn_id"] for turn in turns]
     if not ids:
         raise TurnmeterError(f"No turn's id starts with {prefix!r}. `turnmeter show` alone prints the latest turn.")
     if len(ids) > 1 and ids[0] != prefix:
         raise TurnmeterError(f"Several turns start with {prefix!r}, such as {listed(ids)}. Give more of the id.")
-    return turns[0]
+    return ids[0]
 
 
 def _calls(store: Store) -> list[Row]:

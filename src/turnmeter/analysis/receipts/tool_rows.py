@@ -29,12 +29,21 @@ def tool_rows(store: Store, trips: list[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: row["started_s"])
 
 
-def round_trips(store: Store) -> list[Row]:
+def round_trips(store: Store) -> defaultdict[str, list[Row]]:
+    """Under each turn that they are in."""
+    by_turn: defaultdict[str, list[Row]] = defaultdict(list)
+    for trip in _trips(store):
+        for turn_id in (*trip.pop("outer_turn_ids"), trip["turn_id"]):
+            by_turn[turn_id].append(trip)
+    return by_turn
+
+
+def _trips(store: Store) -> list[Row]:
     if not (store.has("round_trip") and store.any("round_trip_events")):
         return []
     return store.query(f"""
         SELECT
-            {_SHARED}, client_ms + coalesce(listing_ms, 0) AS duration_ms,
+            {_SHARED}, outer_turn_ids, client_ms + coalesce(listing_ms, 0) AS duration_ms,
             coalesce(timed.hop_ms, estimate_ms) AS hop_ms,
             estimate_ms IS NOT NULL AS hop_estimated, true AS remote, provider
         FROM ({estimated_hops(store)}) AS timed

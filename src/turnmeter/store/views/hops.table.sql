@@ -3,7 +3,8 @@
 WITH calls_made AS (
     SELECT
         trips.started_at AS started_at, trips.started_s AS started_s, trips.run_id AS run_id,
-        trips.turn_id AS turn_id, trips.root_turn_id AS root_turn_id, trips.tool AS tool, server, provider,
+        trips.turn_id AS turn_id, trips.root_turn_id AS root_turn_id, trips.outer_turn_ids AS outer_turn_ids,
+        trips.tool AS tool, server, provider,
         coalesce(lines.traffic, 'own') AS traffic,
         client_ms,
         coalesce(lines.request_ms, trips.request_ms) AS request_ms,
@@ -25,7 +26,8 @@ all_calls AS (
     SELECT * FROM calls_made
     UNION ALL
     SELECT
-        started_at, started_s, run_id, turn_id, root_turn_id, tool, NULL AS server, NULL AS provider, traffic,
+        started_at, started_s, run_id, turn_id, root_turn_id, outer_turn_ids,
+        tool, NULL AS server, NULL AS provider, traffic,
         NULL AS client_ms, request_ms, handler_ms, NULL AS joined, false AS first_call, NULL AS listing_ms,
         false AS probe, false AS clean_wait, argument_chars, result_chars, error_type
     FROM served_events
