@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count, islice
 from pathlib import Path
 
@@ -99,12 +99,12 @@ def turn_events(rng: random.Random, at: float, outer: tuple[str, ...] = ()) -> I
         yield Turn(started_at=round(started_at, 6), duration_ms=round((at - started_at) * 1000 + 2, 1), **where)
 
 
-def generate(root: Path, calls: int, seed: int = 1) -> None:
+def generate(root: Path, calls: int, seed: int = 1, turn: Callable[..., Iterator[Event]] = turn_events) -> None:
     def events() -> Iterator[Event]:
         rng, at, made, ids = random.Random(seed), 1_780_000_000.0 + seed * 60, 0, count()
         while made < calls:
             at += rng.expovariate(1.0)
-            for event in turn_events(rng, at):
+            for event in turn(rng, at):
                 number = next(ids)
                 event.event_id, event.run_id = f"{seed:08x}-{number:x}", f"20260528-{seed:06}-{number // 50_000:04x}"
                 made += isinstance(event, Call)
