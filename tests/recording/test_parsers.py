@@ -119,6 +119,18 @@ CASES = {
         plain(completion({**TEN_FIVE, "total_tokens": 40})),
         {"usage": tokens(10, 30)},
     ),
+    "a decision": (
+        "/v1/decisions",
+        {"model": "m", "input": "hi", "questions": [{"type": "predicate", "instructions": "Is it a greeting?"}]},
+        plain({"model": "m", "answers": [{"name": "greeting"}], "usage": tokens(70, 3)}),
+        {"usage": tokens(70, 3), "outcome": None},
+    ),
+    "a thread that began elsewhere": (
+        MESSAGES,
+        {**ASK, "thread": {"type": "continue", "previous_message_id": "msg_1"}},
+        plain(claude(**tokens(5, 1))),
+        {"server_history": True, "tool_count": None},
+    ),
     "running totals are not summed": (
         MESSAGES,
         STREAMED,
