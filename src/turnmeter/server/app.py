@@ -1,7 +1,9 @@
 """The routes of `turnmeter serve`."""
 
 import asyncio
+import os
 import socket
+import threading
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -32,6 +34,7 @@ Parse = Callable[[Query], tuple[Filter, Grouping]]
 _PAGES = ["overview", *TOPICS]
 _FIELDS = ("since", "until", "run", "agent", "model", "label", "by")
 _COMPACT_EVERY_S = 60
+_STOP_WITHIN_S = 5  # Docker kills after ten
 _HEADERS = {
     "Cache-Control": "no-store",
     "Referrer-Policy": "no-referrer",
@@ -65,7 +68,19 @@ def serve(
     )
     config = uvicorn.Config(app, log_level="warning", ws="none", server_header=False, proxy_headers=False)
     with suppress(KeyboardInterrupt):
-        uvicorn.Server(config).run([listener])
+        _Server(config).run([listener])
+
+
+class _Server(uvicorn.Server):
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """A thread cannot be cancelled, so the process leaves without it.
+
+        That loses nothing: a batch is on disk before it is acknowledged, and compaction may be killed at any point.
+        """
+        deadline = threading.Timer(_STOP_WITHIN_S, os._exit, [0])
+        deadline.daemon = True
+        deadline.start()
+        await super().shutdown(sockets)
 
 
 class _Site:
