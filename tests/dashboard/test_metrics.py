@@ -70,6 +70,18 @@ def test_a_turn_that_may_still_be_running_is_not_yet_counted():
     assert (found[FIRST_CALLS], found["turn_calls_count", "answer"]) == (2, 1)
 
 
+def test_a_turn_that_goes_on_after_a_pause_counts_once():
+    now = time.time() - T0
+    write(call(now - 3600), call(now - 3000, turn_id="busy", duration_ms=2_999_000.0), call(now, turn_id="busy"))
+    found = []
+    with serving() as client:
+        for later in ([], [call(now, cause="tool_result")], [turn(now - 3600, duration_ms=3_601_000.0)]):
+            write(*later)
+            found.append(samples(client))
+    figures = [(each["turn_calls_count", "answer"], each["turn_calls_sum", "answer"]) for each in found]
+    assert figures == [(1, 1), (1, 2), (1, 2)]
+
+
 def test_counters_never_fall_and_go_on_counting_after_a_prune():
     write(*(call(n) for n in range(5)))
     with serving() as client:

@@ -123,7 +123,17 @@ def _calls(store: Store, names: Mapping[str, str]) -> list[Row]:
 
 
 def _turns(store: Store, names: Mapping[str, str], now_s: float) -> list[Row]:
+    """A turn that goes on after a pause stays in the sums, or it would be counted again at its next end."""
+    idle_since = literal(now_s - IDLE_S)
     return store.query(f"""
+        WITH call_ends AS (
+            SELECT root_turn_id, started_s + coalesce(duration_ms, 0) / 1000 AS ended_s FROM amended_calls
+        ),
+        pauses AS (
+            SELECT root_turn_id, ended_s - lag(ended_s) OVER (PARTITION BY root_turn_id ORDER BY ended_s) AS pause_s
+            FROM call_ends
+            WHERE root_turn_id IN (SELECT root_turn_id FROM call_ends WHERE ended_s >= {idle_since})
+        )
         SELECT
             {_DAY} AS day, {names["turn_name"]} AS name,
             {_buckets("turn_calls", "calls")},
@@ -131,11 +141,12 @@ def _turns(store: Store, names: Mapping[str, str], now_s: float) -> list[Row]:
         FROM (
             SELECT
                 epoch(started_at) AS started_s, duration_ms, ended, turn_name, calls, input_tokens, output_tokens,
-                usage_missing
+                usage_missing, turn_id
             FROM turns
             WHERE parent_turn_id IS NULL
         ) AS outermost
-        WHERE ended OR started_s + duration_ms / 1000 < {literal(now_s - IDLE_S)}
+        WHERE ended OR started_s + duration_ms / 1000 < {idle_since}
+            OR turn_id IN (SELECT root_turn_id FROM pauses WHERE pause_s > {IDLE_S})
         GROUP BY 1, 2
     """)
 
