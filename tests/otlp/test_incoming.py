@@ -41,6 +41,11 @@ FILES = {
     "lines": as_lines,
     "indented": lambda spans: as_lines(spans, indent=2),
     "saved on Windows": lambda spans: codecs.BOM_UTF8 + as_lines(spans).replace(b"\n", b"\r\n\r\n"),
+    "with a prompt cut inside an emoji": lambda spans: as_lines([s | {"name": "hi \ud83d"} for s in spans]),
+    "with a prompt cut inside a character": lambda spans: as_lines([s | {"name": "~"} for s in spans]).replace(
+        b"~", "é".encode()[:1]
+    ),
+    "with nulls for defaults": lambda spans: as_lines([s | dict.fromkeys(["name", "events", "status"]) for s in spans]),
     "gzipped": lambda spans: gzip.compress(as_lines(spans)),
     "protobuf": lambda spans: b"".join(as_message(each).SerializeToString() for each in spans),
     "protobuf's own JSON": lambda spans: "\n".join(MessageToJson(as_message(each)) for each in spans).encode(),

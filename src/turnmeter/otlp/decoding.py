@@ -1,7 +1,9 @@
 """An OTLP trace request, in JSON or protobuf, as spans that hold only allowed attributes."""
 
 import base64
+import json
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
@@ -94,9 +96,20 @@ _decode = msgspec.json.Decoder(_Request, strict=False).decode
 
 def from_json(body: bytes) -> Iterator[Span]:
     try:
-        return _spans(_decode(body), _json_value)
-    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        with suppress(msgspec.DecodeError, UnicodeError):
+            return _spans(_decode(body), _json_value)
+        return _spans(_decode(_mended(body)), _json_value)
+    except (ValueError, msgspec.DecodeError, RecursionError):
         raise TurnmeterError("This is not an OTLP trace request in JSON.") from None
+
+
+def _mended(body: bytes) -> bytes:
+    """A sender's length limit may cut a text inside a character, and null may stand for any field's default."""
+    request = json.loads(
+        body.decode(errors="replace"),
+        object_pairs_hook=lambda pairs: {key: value for key, value in pairs if value is not None},
+    )
+    return json.dumps(request, ensure_ascii=False).encode(errors="replace")
 
 
 def from_protobuf(body: bytes) -> Iterator[Span]:
