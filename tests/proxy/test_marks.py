@@ -86,3 +86,11 @@ def test_any_header_bytes_give_short_names_that_can_be_written(raw, times):
     assert len(turn.labels) <= 32
     assert all(len(text) <= 200 for text in (turn.id, turn.name or "", *turn.labels, *turn.labels.values()))
     assert encode([turn.id, turn.name, turn.labels])
+
+
+@pytest.mark.parametrize("value", ["Zoë".encode(), "Zoë".encode("latin-1"), b"Zo%C3%AB", b"Zo%EB"])
+def test_a_name_is_the_same_however_the_client_encodes_it(value, provider, data_dir):
+    marks = (b"turnmeter-agent", b"turnmeter-turn-id")
+    with Proxy(provider.url) as proxy:
+        httpx2.post(proxy.chat_url, content=chat_body(), headers=dict.fromkeys(marks, value))
+    assert [(call["agent"], call["turn_id"]) for call in events(data_dir, "call")] == [("Zoë", "Zoë")]

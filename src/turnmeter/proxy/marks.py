@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from urllib.parse import unquote
+from urllib.parse import unquote_to_bytes
 
 from turnmeter.recorder.process import warn_once
 from turnmeter.recorder.recent import Recent
@@ -50,4 +50,8 @@ def _labels(text: str) -> dict[str, str]:
 
 
 def _name(text: str) -> str:
-    return short_name(unquote(text.strip()))
+    raw = unquote_to_bytes(text.strip().encode(errors="surrogateescape"))
+    try:
+        return short_name(raw.decode())
+    except UnicodeError:  # Node's fetch and Python's http.client send headers in Latin-1
+        return short_name(raw.decode("latin-1"))
