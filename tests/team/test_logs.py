@@ -115,6 +115,13 @@ def test_importing_again_adds_only_what_changed():
     assert [(team["runs"], team["deliveries"]) for team in rows(report(), "teams")] == [(1, 5)]
 
 
+def test_a_log_that_grows_at_the_top_stays_one_team():
+    header, *lines = LOG.replace("tester", "the one who tests it all").splitlines(keepends=True)
+    assert load("".join([header, *reversed(lines)])) == 4
+    assert load("".join([header, "4,writer,coder,3,notice,5,shown,2026-03-14 11:00:00,\n", *reversed(lines)])) == 1
+    assert [(team["runs"], team["deliveries"]) for team in rows(report(), "teams")] == [(1, 5)]
+
+
 def test_message_ids_may_repeat_across_runs_and_logs():
     assert load("run,message_id,sender,recipient\na,1,x,y\nb,1,x,y\nb,1,x,z\n") == 3
     [team] = rows(report(), "teams")

@@ -1,5 +1,6 @@
 """A team's own log of deliveries. The whole file is checked before any of it is stored."""
 
+import math
 import re
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
@@ -43,6 +44,9 @@ def events(file: BufferedIOBase) -> Iterator[Delivery]:
     if not table:
         raise TurnmeterError("The delivery log has a header and no rows.")
     reader = _Reader(table)
+    # A log and its stand-ins are named from its oldest end, which stays the same as it grows.
+    if (reader.sent_at(*table[0]) or 0) > (reader.sent_at(*table[-1]) or math.inf):
+        table.reverse()
     deliveries = [reader.delivery(line, cells) for line, cells in table]
     _identify(deliveries)
     return iter(deliveries)
@@ -55,16 +59,16 @@ class _Reader:
         self._answers_recorded = any("answered_at" in cells for _, cells in table)
         self._names: dict[str, str] = {}
 
+    def sent_at(self, line: int, cells: Cells) -> float | None:
+        return _value(self._time, "sent_at", line, cells)
+
     def delivery(self, line: int, cells: Cells) -> Delivery:
         for name in REQUIRED:
             if not cells.get(name):
                 raise TurnmeterError(f"Line {line} has no {name}. Each row needs {', '.join(REQUIRED)}.")
         if max(len(cells["message_id"]), len(cells.get("run", ""))) > _MAX_ID_CHARS:
             raise TurnmeterError(f"Line {line}: a message_id or run may have at most {_MAX_ID_CHARS} characters.")
-        sent_at, answered_at = (
-            _value(self._time, "sent_at", line, cells),
-            _value(self._time, "answered_at", line, cells),
-        )
+        sent_at, answered_at = self.sent_at(line, cells), _value(self._time, "answered_at", line, cells)
         if sent_at and answered_at and answered_at < sent_at:
             raise TurnmeterError(f"Line {line}: answered_at is before sent_at. Are they in the same time zone?")
         recipient = self._name(cells["recipient"])
