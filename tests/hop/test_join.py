@@ -205,6 +205,7 @@ def imported(**fields):
         {"started_at": int(T0 * 1000)},
         {"started_at": "2026-05-28T22:26:40.000+02:00"},
         {"request_ms": "82.0", "traffic": "OWN", "trip_id": None, "run_id": None},
+        {"argument_chars": "12", "result_chars": 340.0},
     ],
 )
 def test_a_line_written_by_hand_is_read_once(spelling):

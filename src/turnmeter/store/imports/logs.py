@@ -18,6 +18,7 @@ from turnmeter.wire.reply import identifier, tool_name
 _DEEPEST_WRAPPING = 4
 _MOST_TRIES = 16  # damaged events in one line, after which the rest of it is given up
 _EARLIEST_IN_MS = 1e11  # 1973 in milliseconds, and the year 5138 in seconds
+_NUMBERS = {"started_at": float, "request_ms": float, "handler_ms": float, "argument_chars": int, "result_chars": int}
 _MARK = re.compile(r'(?<!\\)"turnmeter"\s*:\s*\d')
 _QUOTED_MARK = re.compile(r'turnmeter\\+"\s*:\s*\d')
 _STRING = re.compile(r'"(?:[^"\\]|\\.)*+"?')
@@ -126,9 +127,9 @@ def _respelled(served: dict[str, Any]) -> dict[str, Any]:
     served = {key: value for key, value in served.items() if value is not None}
     if isinstance(traffic := served.get("traffic"), str):
         served["traffic"] = re.sub("[ -]", "_", traffic.lower())
-    for key in served.keys() & {"started_at", "request_ms", "handler_ms"}:
+    for key in served.keys() & _NUMBERS.keys():
         with suppress(msgspec.ValidationError):
-            served[key] = msgspec.convert(served[key], float, strict=False)
+            served[key] = msgspec.convert(served[key], _NUMBERS[key], strict=False)
     started = served.get("started_at")
     if isinstance(started, str):
         with suppress(ValueError):
