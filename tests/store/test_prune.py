@@ -14,6 +14,7 @@ from support.events import T0, call, event, turn, values, write
 
 from turnmeter.events.calls import Amendment, Catalog, Usage
 from turnmeter.events.deliveries import Delivery
+from turnmeter.events.hops import RoundTrip, Served
 from turnmeter.segments import encode_line, open_segment
 from turnmeter.store import Store
 from turnmeter.store.imports import import_file
@@ -65,6 +66,15 @@ def test_what_stays_is_whole():
     ]
     assert values("SELECT count(*) FROM calls") == [(2,)]
     assert values("SELECT catalog_id FROM stored_catalog") == [("used",)]
+
+
+def test_a_turn_that_stays_keeps_the_servers_end_of_its_hops():
+    for turn_id, trip_id in (("old", "a" * 16), ("t1", "b" * 16)):
+        ends = {"tool": "search", "trip_id": trip_id}
+        write(event(RoundTrip, turn_id=turn_id, client_ms=300.0, **ends), event(Served, request_ms=82.0, **ends))
+    write(call(20), event(Served, tool="search"), event(Served, 20, tool="fetch"))
+    assert prune(T0 + 10, None).events == 3
+    assert values("SELECT turn_id, hop_ms FROM hops ORDER BY 1") == [("t1", 218), (None, None)]
 
 
 @pytest.mark.parametrize("size", [0, 30_000, 150_000])

@@ -29,6 +29,7 @@ _MOST_ROUNDS = 8  # a size is reached by estimate, and then checked
 _LINKS = {
     "message_id": "run_id || '/' || message_id",  # a log's ids may repeat across runs
     "delivery_id": "delivery_id",
+    "trip_id": "trip_id",
 }
 
 
