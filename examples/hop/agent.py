@@ -20,6 +20,7 @@ from urllib.request import Request, urlopen
 import anthropic
 
 TOKEN = os.urandom(8).hex()
+caught_up = threading.Semaphore(0)  # on a busy machine, a reader that lags would start its clock late
 
 
 class StandInProvider(BaseHTTPRequestHandler):
@@ -34,6 +35,7 @@ class StandInProvider(BaseHTTPRequestHandler):
         self.emit("content_block_start", index=0, content_block=use)
         time.sleep(0.6)  # the model writes the arguments
         self.emit("content_block_stop", index=0)
+        caught_up.acquire()
         time.sleep(0.05)  # the network
         call = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": use["name"]}})
         headers = {"authorization": f"Bearer {server['authorization_token']}", "content-type": "application/json"}
@@ -63,13 +65,14 @@ with open("server.log", "w") as log:
 try:
     client = anthropic.Anthropic(base_url=f"http://127.0.0.1:{provider.server_port}", api_key="none")
     for customer in range(8):
-        for _ in client.beta.messages.create(
+        for event in client.beta.messages.create(
             model="claude-sonnet-4-5",
             max_tokens=200,
             messages=[{"role": "user", "content": f"What has customer {customer} ordered?"}],
             mcp_servers=[{"type": "url", "name": "shop", "url": f"http://{address}/", "authorization_token": TOKEN}],
             stream=True,
         ):
-            pass
+            if event.type == "content_block_stop" and event.index == 0:
+                caught_up.release()
 finally:
     php.terminate()

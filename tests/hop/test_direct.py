@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -51,22 +52,25 @@ def test_the_hop_is_the_relay_and_not_the_framework(kind, mode, recorded):
         async with serving(timed_app(tool_server(kind), 0.08)) as port, relay(port, 0.05) as far:
             async with connected(far, mode=mode) as client:
                 for _ in range(8):
+                    started = time.monotonic()
                     with turnmeter.turn("answer"):
                         await client.call_tool("sleep")
+                    waits_ms.append((time.monotonic() - started) * 1000)
             async with connected(port, "stranger", mode=mode) as stranger:
                 await stranger.call_tool("sleep")
                 await asyncio.gather(*(stranger.call_tool("sleep", {"ms": 200}) for _ in range(12)))
 
+    waits_ms = []
     asyncio.run(run())
     own, others = report_rows()
     assert (own["traffic"], own["samples"], own["by_id"], others["traffic"]) == ("own", 7, 7, "third_party")
     assert own["handler_ms"] >= 29
     assert own["framework_ms"] >= 79
     assert others["framework_ms"] >= 239
-    # A busy machine only ever adds to a wait, so the quickest call is the one to hold to the truth.
-    [quickest] = query("SELECT min(hop_ms) AS ms FROM hops WHERE traffic = 'own'")
-    assert 49 <= quickest["ms"] <= 60
-    assert quickest["ms"] - 0.1 <= own["hop_ms"] <= own["client_ms"] - 108
+    # However busy the machine, the hop is at least the relay's delay, and at most what the server's delays leave.
+    for row, wait_ms in zip(query("FROM hops WHERE traffic = 'own' ORDER BY started_s"), waits_ms, strict=True):
+        assert 49 <= row["hop_ms"] <= wait_ms - 108
+    assert 49 <= own["hop_ms"] <= own["client_ms"] - 108
     [first] = report_rows("first_calls")
     assert first["calls"] == 2
     assert query("SELECT listing_ms FROM hops WHERE first_call AND traffic = 'own'")[0]["listing_ms"] >= 129

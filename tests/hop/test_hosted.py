@@ -79,19 +79,22 @@ def test_the_hop_comes_from_the_stream_and_the_php_log(api, skew_s, provider, re
         return http.post(f"http://127.0.0.1:{port}/", json=call, headers={"authorization": f"Bearer {token}"})
 
     def stream():
-        yield from [*api.opening, *api.named("a"), 0.1, *api.written("a"), caught_up, 0.05]
+        yield from [*api.opening, *api.named("a"), 0.1]
+        written_at.append(time.monotonic())
+        yield from [*api.written("a"), caught_up, 0.05]
         call_php(OWN)
         yield from [*api.answered("a"), *api.closing]
 
+    written_at, waits_ms = [], []
     with php_server() as port, httpx2.Client() as http:
         provider.play(lambda request: Raw(stream()))
-        for number in range(5):
+        for _ in range(5):
             caught_up = threading.Event()  # a reader that lags would start its clock late
             with turnmeter.turn("answer"):
                 for event in api.ask(provider.url):
                     if event.type in ("content_block_stop", "response.mcp_call_arguments.done"):
                         caught_up.set()
-            time.sleep(0.02 * number)
+            waits_ms.append((time.monotonic() - written_at[-1]) * 1000)
         assert "server-timing" not in call_php("guess").headers
     assert [row["hop_ms"] for row in report_rows()] == [None]
 
@@ -102,7 +105,8 @@ def test_the_hop_comes_from_the_stream_and_the_php_log(api, skew_s, provider, re
     assert (own["traffic"], own["by_match"], others["traffic"], others["samples"]) == ("own", 5, "third_party", 1)
     assert own["framework_ms"] >= 79
     assert own["handler_ms"] >= 2
-    assert min(abs(row["hop_ms"] - 50) for row in query("FROM hops WHERE traffic = 'own'")) <= 10
+    for row, wait_ms in zip(query("FROM hops WHERE traffic = 'own' ORDER BY started_s"), waits_ms, strict=True):
+        assert 49 <= row["hop_ms"] <= wait_ms - 81
     assert re.search(r"search_orders ran \d+ ms \(called by 127.0.0.1, hop \d+ ms\)", command("show").stdout)
     assert_no_marker(log + stored_bytes(data_dir) + reading_outputs())
 
@@ -113,9 +117,12 @@ def test_waits_that_say_nothing_of_one_call_are_marked(api, provider, recorded):
         return [*api.named(id), *api.written(id)]
 
     buffered = b"".join([*asked("a"), *api.answered("a")])
-    side_by_side = [*asked("b"), *asked("c"), 0.2, *api.answered("c", failed=True), *api.answered("b")]
-    provider.play(Raw([*api.opening, buffered, *side_by_side, *api.answered("unasked"), *asked("d"), *api.closing]))
-    list(api.ask(provider.url))
+    before, caught_up = [*api.opening, buffered, *asked("b"), *asked("c")], threading.Event()
+    after = [*api.answered("c", failed=True), *api.answered("b"), *api.answered("unasked"), *asked("d"), *api.closing]
+    provider.play(Raw([*before, caught_up, *after]))
+    for number, _ in enumerate(api.ask(provider.url), 1):
+        if number == b"".join(before).count(b"data: "):
+            caught_up.set()
     trips = recorded("round_trip")
     assert [("client_ms" in trip, trip.get("overlapped"), trip.get("error_type")) for trip in trips] == [
         (False, None, None),
@@ -146,4 +153,4 @@ def test_the_example_runs():
     need_php()
     command("run", "-q", "--", sys.executable, ROOT / "examples/hop/agent.py")
     command("import", "server.log")
-    assert re.search("[5-8] matched by tool and time", command("report", "hop").stdout)
+    assert "8 matched by tool and time" in command("report", "hop").stdout
