@@ -144,6 +144,15 @@ def test_the_networks_own_proxy_is_used(provider):
     assert provider.requests[0].path == f"{url}/v1/models"
 
 
+@pytest.mark.parametrize("exempt", ["127.0.0.1", "127.0.0.1:{port}"])
+def test_an_exempt_upstream_is_reached_directly(exempt, provider):
+    held, url = dead_port()
+    provider.play(Raw([b"{}"]))
+    variables = {"http_proxy": url, "no_proxy": exempt.format(port=provider.url.rpartition(":")[2])}
+    with held, Proxy(provider.url, env=os.environ | variables) as proxy:
+        assert httpx2.get(f"{proxy.url}/v1/models").status_code == 200
+
+
 def test_an_oversized_body_is_refused_unread_and_unsent(provider, proxy):
     head = b"POST /v1/messages HTTP/1.1\r\nhost: h\r\nexpect: 100-continue\r\ncontent-length: %d\r\n\r\n"
     assert raw_exchange(proxy, head % MAX_BODY_BYTES).startswith(b"HTTP/1.1 100 Continue")

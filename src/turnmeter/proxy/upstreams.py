@@ -32,7 +32,7 @@ class Upstream:
         self.host = self.url.host
         self.origin = str(self.url.origin())
         self.path = self.url.raw_path.rstrip("/")
-        via = None if proxy_bypass(self.host) else getproxies().get(self.url.scheme)
+        via = None if proxy_bypass(f"{self.host}:{self.url.port}") else getproxies().get(self.url.scheme)
         self.via = via and URL(via if "://" in via else f"http://{via}")  # the network's own proxy
 
     @classmethod
