@@ -259,7 +259,12 @@ def test_an_edge_whose_places_would_be_refilled_or_that_carries_requests_ranks_l
 
 @pytest.mark.parametrize(
     ("arguments", "message"),
-    [(["--cap", "2"], "round column"), (["--cut", "y", "x"], "Nothing went"), (["--cap", "q=1"], "Nothing was sent")],
+    [
+        (["--cap", "2"], "round column"),
+        (["--cut", "y", "x"], "Nothing went"),
+        (["--cap", "q=1"], "Nothing was sent"),
+        (["--since", "1d"], "None passes these filters"),
+    ],
 )
 def test_a_replay_that_cannot_be_made_says_why(arguments, message):
     load("message_id,sender,recipient\n1,x,y\n")

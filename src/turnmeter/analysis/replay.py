@@ -59,6 +59,8 @@ def replay(store: Store, policy: Policy) -> Report:
 
 def _check(store: Store, edges: list[Row], policy: Policy) -> None:
     if not edges:
+        if store.has("delivery"):
+            raise TurnmeterError("No deliveries to replay. None passes these filters.")
         raise TurnmeterError("No deliveries to replay. Record a team with turnmeter run, or import its log.")
     recipients = sorted({edge["recipient"] for edge in edges})
     if strangers := sorted(policy.caps.keys() - recipients):

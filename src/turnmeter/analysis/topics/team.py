@@ -172,7 +172,7 @@ def _stuck_requests(store: Store) -> Iterator[Finding]:
             yield Finding(
                 rule="slow_requests",
                 title=f"A blocking request in {row['team']} waited {figure(longest, 'ms')}",
-                evidence=f"There were {counted(row['requests'], 'request')}{still_open}.",
+                evidence=f"The team made {counted(row['requests'], 'request')}{still_open}.",
                 fix="Give requests a deadline, and wake the recipient when one arrives.",
             )
 
