@@ -122,6 +122,11 @@ def test_a_log_that_grows_at_the_top_stays_one_team():
     assert [(team["runs"], team["deliveries"]) for team in rows(report(), "teams")] == [(1, 5)]
 
 
+def test_a_log_in_no_order_that_grows_at_the_bottom_stays_one_team():
+    log = "message_id,sender,recipient,sent_at\n" + "".join(f"{n},x,y,2026-03-14 0{n}:00\n" for n in (5, 7, 3))
+    assert (load(log), load(log + "9,x,y,2026-03-14 09:00\n")) == (3, 1)
+
+
 def test_message_ids_may_repeat_across_runs_and_logs():
     assert load("run,message_id,sender,recipient\na,1,x,y\nb,1,x,y\nb,1,x,z\n") == 3
     [team] = rows(report(), "teams")

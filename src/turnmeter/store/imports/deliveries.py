@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from io import BufferedIOBase
+from itertools import pairwise, starmap
 from typing import TypeVar, get_args
 from unicodedata import normalize
 
@@ -45,7 +46,7 @@ def events(file: BufferedIOBase) -> Iterator[Delivery]:
         raise TurnmeterError("The delivery log has a header and no rows.")
     reader = _Reader(table)
     # A log and its stand-ins are named from its oldest end, which stays the same as it grows.
-    if (reader.sent_at(*table[0]) or 0) > (reader.sent_at(*table[-1]) or math.inf):
+    if reader.runs_newest_first(table):
         table.reverse()
     deliveries = [reader.delivery(line, cells) for line, cells in table]
     _identify(deliveries)
@@ -58,6 +59,12 @@ class _Reader:
         self._time, self._count, self._name = cache(times.seconds), cache(_whole_number), cache(self._name_or_stand_in)
         self._answers_recorded = any("answered_at" in cells for _, cells in table)
         self._names: dict[str, str] = {}
+
+    def runs_newest_first(self, table: list[tuple[int, Cells]]) -> bool:
+        if (self.sent_at(*table[0]) or 0) <= (self.sent_at(*table[-1]) or math.inf):
+            return False
+        times = filter(None, starmap(self.sent_at, table))
+        return all(earlier_row >= later_row for earlier_row, later_row in pairwise(times))
 
     def sent_at(self, line: int, cells: Cells) -> float | None:
         return _value(self._time, "sent_at", line, cells)
