@@ -50,6 +50,7 @@ def measure(folder: Path, calls: int) -> None:
     jobs = [
         ("data", "import events.log"),
         ("data", "import events.log"),  # again, with nothing to add
+        ("merged", "import data"),
         ("iso", "import iso.csv"),
         ("spreadsheet", "import spreadsheet.csv"),
         *(("data", f"export {name}") for name in ("calls.parquet", "calls.csv", "calls.jsonl", "spans.otlp.jsonl")),

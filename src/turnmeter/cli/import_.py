@@ -1,6 +1,7 @@
 from contextlib import closing
 from dataclasses import asdict
 from io import BufferedReader
+from pathlib import Path
 from typing import cast
 
 import click
@@ -9,6 +10,7 @@ from turnmeter.cli.output import emit, json_option, working
 from turnmeter.errors import TurnmeterError
 from turnmeter.report import Column, Report, Table
 from turnmeter.store.imports import Imported, elevenlabs, import_events, import_file
+from turnmeter.store.imports.directories import import_directory
 
 _COLUMNS = [Column("file", "file"), *(Column(key, key, "count") for key in ("found", "added", "damaged"))]
 _AGENT = "elevenlabs:"
@@ -18,9 +20,9 @@ _AGENT = "elevenlabs:"
 @click.argument("sources", nargs=-1, required=True, metavar="FILE...")
 @json_option
 def command(sources: tuple[str, ...], as_json: bool) -> None:
-    """Read logs, traces, delivery logs or ElevenLabs conversations, gzipped or not; - is stdin.
+    """Read logs, traces, delivery logs, ElevenLabs conversations or another data directory.
 
-    Importing twice stores once.
+    Files may be gzipped, and - is stdin. Importing twice stores once.
 
     \b
         docker logs my-agent 2>&1 | turnmeter import -
@@ -49,6 +51,8 @@ def _import(source: str) -> Imported:
         with closing(ElevenLabs()) as api:
             return import_events(elevenlabs.agent_events(api, source.removeprefix(_AGENT).strip()))
     try:
+        if source != "-" and Path(source).is_dir():
+            return import_directory(Path(source))
         with click.open_file(source, "rb") as file:
             return import_file(cast(BufferedReader, file))
     except OSError as error:

@@ -58,14 +58,16 @@ def add(engine: Engine, root: Path, events: Iterable[Event]) -> int:
     return _store(engine, root, (event for event in events if event.event_id not in pending))
 
 
+def append(engine: Engine, root: Path, tag: str, select: str) -> int:
+    """Store these rows as the next part, and count them. Needs the compaction lock."""
+    stored = parts.live(root, tag)
+    number = stored[-1].last + 1 if stored else 1
+    return parts.publish(engine, f"{select} ORDER BY started_at", parts.directory(root, tag), number, number)
+
+
 def _store(engine: Engine, root: Path, events: Iterable[Event]) -> int:
-    added = 0
-    for staged in stage(events, engine.scratch):
-        stored = parts.live(root, staged.tag)
-        number = stored[-1].last + 1 if stored else 1
-        select = f"{staged.select_new(stored)} ORDER BY started_at"
-        added += parts.publish(engine, select, parts.directory(root, staged.tag), number, number)
-    return added
+    staged = stage(events, engine.scratch)
+    return sum(append(engine, root, each.tag, each.select_new(parts.live(root, each.tag))) for each in staged)
 
 
 def _batches(closed: list[Segment]) -> Iterator[list[Segment]]:

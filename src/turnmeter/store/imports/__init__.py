@@ -6,6 +6,7 @@ To add a format, write a module with `recognises` and `events`, and give it a li
 import gzip
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BufferedReader
 from itertools import islice
@@ -16,7 +17,7 @@ from turnmeter.errors import TurnmeterError
 from turnmeter.events.base import Event
 from turnmeter.segments import create_directory, data_directory
 from turnmeter.store import compaction
-from turnmeter.store.engine import connect
+from turnmeter.store.engine import Engine, connect
 from turnmeter.store.imports import deliveries, elevenlabs, logs, otlp
 from turnmeter.store.snapshot import explained
 
@@ -76,10 +77,16 @@ def import_events(records: Iterator[Event | None], root: Path | None = None) -> 
         events = counted()
         # Read before locking: a pipe may be slow, and must not hold up other compactors.
         while batch := list(islice(events, _BATCH_EVENTS)):
-            create_directory(root)
-            with compaction.compaction_lock(root, wait=True) as held:
-                if not held:
-                    raise TurnmeterError(f"Cannot lock {root}. Import into a directory on a local disk.")
-                compaction.compact(engine, root)
+            with adding(engine, root):
                 counts.added += compaction.add(engine, root, batch)
     return counts
+
+
+@contextmanager
+def adding(engine: Engine, root: Path) -> Iterator[None]:
+    create_directory(root)
+    with compaction.compaction_lock(root, wait=True) as held:
+        if not held:
+            raise TurnmeterError(f"Cannot lock {root}. Import into a directory on a local disk.")
+        compaction.compact(engine, root)
+        yield

@@ -1,0 +1,28 @@
+"""Another data directory, such as another machine's or another CI job's. It is left as it is."""
+
+from pathlib import Path
+
+from turnmeter.errors import TurnmeterError
+from turnmeter.segments import data_directory
+from turnmeter.store import compaction, local, parts
+from turnmeter.store.engine import connect
+from turnmeter.store.imports import Imported, adding
+from turnmeter.store.locks import locked
+from turnmeter.store.snapshot import explained
+
+
+def import_directory(other: Path) -> Imported:
+    root, counts = data_directory(), Imported()
+    with explained(), connect() as engine, locked(other, shared=True, wait=True):
+        sources = {tag: found for tag, found in local.sources(engine, other).items() if found}
+        if not sources:
+            raise TurnmeterError("This holds no events. Give a data directory, such as .turnmeter, or files.")
+        with adding(engine, root):
+            for tag, relations in sources.items():
+                theirs = " UNION ALL BY NAME ".join(f"SELECT * FROM {relation}" for relation in relations)
+                [(found,)] = engine.execute(f"SELECT count(*) FROM ({theirs})")
+                if ours := parts.live(root, tag):
+                    theirs = f"SELECT * FROM ({theirs}) ANTI JOIN {parts.relation(ours)} USING (event_id)"
+                counts.found += found
+                counts.added += compaction.append(engine, root, tag, theirs)
+    return counts
