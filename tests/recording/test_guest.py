@@ -3,13 +3,16 @@
 import asyncio
 import gc
 import inspect
+import subprocess
+import sys
 import threading
 import tracemalloc
 
 import httpx2
 import openai
 import pytest
-from support.clients import GPT, chat_body, openai_client, user
+import wrapt
+from support.clients import GPT, SENDERS, chat_body, openai_client, user
 from support.provider import Fail, Raw, Say, sse
 
 import turnmeter
@@ -81,6 +84,45 @@ def test_uninstalling_puts_everything_back(data_dir):
         assert not set(patched()) & set(before)
     turnmeter.uninstall()
     assert patched() == before
+
+
+@pytest.mark.parametrize(
+    ("sender", "owner", "name"),
+    [
+        ("httpx2", httpx2.HTTPTransport, "handle_request"),
+        ("httpx2-async", httpx2.AsyncHTTPTransport, "handle_async_request"),
+    ],
+)
+def test_a_method_that_an_instrumentor_has_wrapped_is_still_hooked(provider, request, monkeypatch, sender, owner, name):
+    def trace(wrapped, instance, args, kwargs):
+        traced.append(type(instance))
+        return wrapped(*args, **kwargs)
+
+    traced, wrapper = [], wrapt.FunctionWrapper(vars(owner)[name], trace)
+    monkeypatch.setattr(owner, name, wrapper)
+    recorded = request.getfixturevalue("recorded")
+    SENDERS[sender](provider.url + "/v1/chat/completions", chat_body())
+    turnmeter.uninstall()
+    assert (recorded.column("model"), traced) == ([GPT], [owner])
+    assert vars(owner)[name] is wrapper
+
+
+@pytest.mark.parametrize("first", ["", "with turnmeter.turn(): pass"])
+def test_a_thread_runs_in_its_turn_beside_sentry(first):
+    pytest.importorskip("sentry_sdk")
+    program = f"""
+import threading, sentry_sdk, turnmeter
+from turnmeter.recorder.scopes import current_scope
+turnmeter.install()
+{first}
+sentry_sdk.init(dsn="", auto_enabling_integrations=False)
+with turnmeter.turn("answer"):
+    thread = threading.Thread(target=lambda: print(current_scope().turn.name))
+    thread.start()
+    thread.join()
+"""
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, timeout=60)
+    assert (result.stdout, result.stderr) == ("answer\n", "")
 
 
 def held_by_us():

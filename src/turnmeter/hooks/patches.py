@@ -23,16 +23,18 @@ _patched: set[tuple[object, str]] = set()
 def patch(owner: Any, name: str, make: Callable[[Function], Function]) -> None:
     """Replace a method, or a module's function wherever its package has already imported it by name."""
     original = getattr(owner, name)
+    # A method that wrapt has wrapped, as OpenTelemetry does, is a new object each time that it is looked up.
+    stored = inspect.getattr_static(owner, name, original)
     if (owner, name) in _patched:  # httpx can be an alias of httpx2
         return
     _patched.add((owner, name))
     replacement = wraps(original)(make(original))
-    for holder in _holders(owner, name, original):
+    for holder in _holders(owner, name, stored):
         setattr(holder, name, replacement)
 
     def restore() -> None:
         for holder in _holders(owner, name, replacement):  # none, if another tool has wrapped it since
-            setattr(holder, name, original)
+            setattr(holder, name, stored)
             _patched.discard((owner, name))
 
     undo.append(restore)
@@ -40,7 +42,7 @@ def patch(owner: Any, name: str, make: Callable[[Function], Function]) -> None:
 
 def _holders(owner: Any, name: str, value: object) -> list[Any]:
     if not isinstance(owner, ModuleType):
-        return [owner] if getattr(owner, name) is value else []
+        return [owner] if inspect.getattr_static(owner, name) is value else []
     package = owner.__name__.partition(".")[0]
     modules = (module for key, module in list(sys.modules.items()) if key.partition(".")[0] == package)
     return [module for module in modules if getattr(module, "__dict__", {}).get(name) is value]

@@ -108,7 +108,7 @@ def hook_threads(module: ModuleType) -> None:
                 # A bare thread that outlives its turn is most likely a worker, so it leaves the turn at once.
                 bound = Bound(thread.run, scope, linger_seconds=0)
 
-                def run() -> None:
+                def run(*_: object) -> None:  # Sentry's wrapper passes the thread
                     vars(thread).pop("run", None)
                     bound()
 
