@@ -5,6 +5,7 @@ import socket
 import sys
 import threading
 from contextlib import contextmanager, suppress
+from itertools import islice
 from types import SimpleNamespace
 
 import httpx2
@@ -25,6 +26,7 @@ from support.clients import ask, openai_client
 from support.provider import Fail
 
 import turnmeter
+from turnmeter.recorder import scopes
 
 
 def over_asgi(app):
@@ -138,20 +140,85 @@ def test_a_streamed_response_is_held_to_the_turn_that_made_it(provider, recorded
     assert recorded.column("turn_name") == ["chat", "chat", None]
 
 
+@pytest.fixture
+def a_minute_later(monkeypatch):
+    monkeypatch.setattr(scopes, "_LINGER_SECONDS", 0.0)
+
+
+@pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")
+@pytest.mark.parametrize("serve", [starlette, flask, django, django_asgi])
+def test_a_long_stream_does_not_escape_its_budget_once_stopped(provider, recorded, a_minute_later, serve):
+    client = openai_client(provider)
+    body = serve(turnmeter.turn("chat", max_calls=1)(lambda streamed: streamed(answers(client))))
+    assert body == "donerefusedrefused"
+
+
+@pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")
+@pytest.mark.parametrize("serve", [starlette, django, django_asgi])
+def test_an_async_body_is_held_to_its_turn(provider, recorded, serve):
+    async def body():
+        for answer in answers(openai_client(provider)):
+            yield answer
+
+    assert serve(turnmeter.turn("chat", max_calls=2)(lambda streamed: streamed(body()))) == "donedonerefused"
+
+
+def test_a_worker_that_a_stream_starts_does_not_keep_its_turn(provider, recorded, a_minute_later):
+    async def work():
+        await served.wait()
+        ask(openai_client(provider))
+
+    async def body():
+        workers.append(asyncio.create_task(work()))
+        yield "started"
+
+    async def chat(request):
+        with turnmeter.turn("chat"):
+            return StreamingResponse(body())
+
+    async def main():
+        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(Starlette(routes=[Route("/", chat)]))) as client:
+            await client.get("http://app/")
+        served.set()
+        await workers[0]
+
+    served, workers = asyncio.Event(), []
+    asyncio.run(main())
+    assert recorded.column("turn_name") == [None]
+
+
+@pytest.mark.parametrize("serve", [flask, django])
+def test_a_turn_that_a_body_leaves_open_does_not_reach_the_next_request(provider, recorded, serve):
+    def body():
+        with turnmeter.turn("abandoned"):
+            yield from answers(client)
+
+    client, unfinished = openai_client(provider), body()
+    serve(lambda streamed: streamed(islice(unfinished, 2)))
+    serve(lambda streamed: streamed(ask(client).choices[0].message.content))
+    unfinished.close()
+    assert recorded.column("turn_name") == ["abandoned", "abandoned", None]
+
+
 def test_a_background_task_stays_in_the_turn_that_made_it(provider, recorded):
     starlette(turnmeter.turn("chat")(lambda _: Response(background=BackgroundTask(ask, openai_client(provider)))))
     assert recorded.column("turn_name") == ["chat"]
 
 
-def test_a_turn_that_a_plain_generator_opens_lasts_past_its_first_yield(provider, recorded):
+@pytest.mark.parametrize("serve", [starlette, flask, django])
+@pytest.mark.parametrize("outer", [None, "outer"])
+def test_a_turn_that_a_plain_generator_opens_lasts_past_its_first_yield(provider, recorded, serve, outer):
+    def view(streamed):
+        return streamed(body())
+
     def body():
         with suppress(turnmeter.BudgetExceeded), turnmeter.turn("chat", max_calls=2):
             yield from answers(client)
         yield ask(client).choices[0].message.content
 
     client = openai_client(provider)
-    assert starlette(lambda streamed: streamed(body())) == "donedonerefuseddone"
-    assert recorded.column("turn_name") == ["chat", "chat", None]
+    assert serve(turnmeter.turn(outer)(view) if outer else view) == "donedonerefuseddone"
+    assert recorded.column("turn_name") == ["chat", "chat", outer]
 
 
 @contextmanager

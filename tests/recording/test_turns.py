@@ -5,6 +5,7 @@ import multiprocessing.pool
 import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import openai
 import pytest
@@ -74,6 +75,49 @@ def test_a_decorated_generator_is_in_its_turn_only_while_it_runs(client, recorde
     asyncio.run(main())
     assert recorded.column("turn_name") == ["steps", None] * 2 + ["async_steps", None] * 2
     assert recorded.column("turn_name", "turn") == ["steps", "async_steps"]
+
+
+def test_a_turn_inside_a_decorated_generator_lasts_past_a_yield(client, recorded):
+    @turnmeter.turn("outer")
+    def steps():
+        with turnmeter.turn("inner"):
+            yield ask(client)
+            yield ask(client)
+        yield ask(client)
+
+    @turnmeter.turn("outer")
+    async def async_steps():
+        with turnmeter.turn("inner"):
+            yield ask(client)
+            yield ask(client)
+        yield ask(client)
+
+    async def main():
+        async for _ in async_steps():
+            ask(client)
+
+    for _ in steps():
+        ask(client)
+    asyncio.run(main())
+    assert recorded.column("turn_name") == ["inner", None, "inner", None, "outer", None] * 2
+
+
+@pytest.mark.parametrize("decorated", [False, True])
+@pytest.mark.parametrize(("max_calls", "error_type"), [(2, None), (1, "BudgetExceeded")])
+def test_a_generator_whose_reader_leaves_closes_quietly(client, recorded, decorated, max_calls, error_type):
+    def steps():
+        with suppress(turnmeter.BudgetExceeded):
+            ask(client), ask(client)
+        yield
+
+    def steps_in_block():
+        with chat:
+            yield from steps()
+
+    chat = turnmeter.turn("chat", max_calls=max_calls)
+    next(generator := chat(steps)() if decorated else steps_in_block())
+    generator.close()
+    assert recorded.column("error_type", "turn") == [error_type]
 
 
 @pytest.mark.parametrize("make_pool", [ThreadPoolExecutor, multiprocessing.pool.ThreadPool])

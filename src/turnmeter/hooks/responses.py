@@ -7,8 +7,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from turnmeter.hooks.patches import Function, around, before, patch, tolerant
-from turnmeter.hooks.workers import Bound
-from turnmeter.recorder.scopes import Scope, current_scope, visiting
+from turnmeter.recorder.scopes import Bookmark, Scope, current_scope, staying
 
 _made_in: WeakKeyDictionary[object, Scope] = WeakKeyDictionary()  # an attribute would be pickled by a cache
 
@@ -20,15 +19,24 @@ def _remember(work: object, /, *args: Any, **kwargs: Any) -> None:
 
 def _return_to_turn(work: object, /, *args: Any, **kwargs: Any) -> AbstractContextManager[None]:
     scope = _made_in.get(work)
-    return visiting(scope) if scope else nullcontext()
+    return staying(scope) if scope else nullcontext()
 
 
 def _chunks_in_turn(original: Function) -> Function:
+    """Also for a body made in no turn: one that it opens must not stay on the thread when its client hangs up."""
     scope_of = tolerant(_made_in.get, original.__module__)
 
     def chunks(response: Any) -> Any:
-        body, scope = original(response), scope_of(response)
-        return iter(Bound(iter(body).__next__, scope), object()) if scope else body
+        if not getattr(response, "is_streamed", True):
+            return original(response)
+        with (bookmark := Bookmark(scope_of(response))):  # Django reads all of an async body here
+            body = iter(original(response))
+
+        def next_chunk() -> Any:
+            with bookmark:
+                return next(body)
+
+        return iter(next_chunk, object())
 
     return chunks
 

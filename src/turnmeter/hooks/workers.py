@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from turnmeter.hooks.patches import Function, patch
-from turnmeter.recorder.scopes import NOWHERE, Scope, current_scope, scope_variable, visiting
+from turnmeter.recorder.scopes import NOWHERE, Scope, current_scope, scope_variable, staying, visiting
 from turnmeter.recorder.turns import open_turn
 
 _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
@@ -34,10 +34,10 @@ class Bound:
 
     def __init__(self, function: Function, scope: Scope, linger_seconds: float = float("inf")) -> None:
         self._function = function
-        self._scope = scope.copy(linger_seconds)
+        self._scope, self._linger_seconds = scope, linger_seconds
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with visiting(self._scope):
+        with staying(self._scope, self._linger_seconds):
             return self._function(*args, **kwargs)
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -3,17 +3,18 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
-from turnmeter.recorder.scopes import Region, leaving, visiting
+from turnmeter.recorder.scopes import Bookmark, Region, leaving
 
 
 def generator_in_region(function: Callable[..., Any], open_region: Callable[..., Region]) -> Callable[..., Any]:
     def run(*args: Any, **kwargs: Any) -> Iterator[Any]:
         region, generator = open_region(*args, **kwargs), function(*args, **kwargs)
+        bookmark = Bookmark(region.scope)
         with leaving(region.scope, region.closes_turn):
             resume, value = generator.send, None
             while True:
                 try:
-                    with visiting(region.scope):
+                    with bookmark:
                         item = resume(value)
                 except StopIteration as stop:
                     return stop.value  # type: ignore[no-any-return]
@@ -28,11 +29,12 @@ def generator_in_region(function: Callable[..., Any], open_region: Callable[...,
 def async_generator_in_region(function: Callable[..., Any], open_region: Callable[..., Region]) -> Callable[..., Any]:
     async def run(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         region, generator = open_region(*args, **kwargs), function(*args, **kwargs)
+        bookmark = Bookmark(region.scope)
         with leaving(region.scope, region.closes_turn):
             resume, value = generator.asend, None
             while True:
                 try:
-                    with visiting(region.scope):
+                    with bookmark:
                         item = await resume(value)
                 except StopAsyncIteration:
                     return

@@ -57,7 +57,7 @@ class Scope:
         if closed_at is None or self.left:
             return self.left
         # Work that is still running in a stopped turn must not escape the budget.
-        return time.monotonic() - closed_at >= (_LINGER_SECONDS if self.turn.stopped else self.linger_seconds)
+        return time.monotonic() - closed_at >= max(self.linger_seconds, _LINGER_SECONDS if self.turn.stopped else 0)
 
 
 NOWHERE = Scope(NO_TURN, None, None)  # hides every scope, those that finders know included
@@ -98,7 +98,8 @@ def leave(scope: Scope, closes_turn: bool, error: BaseException | None) -> None:
     stopped = scope.turn.stopped
     replace = stopped and (error is None or (isinstance(error, Exception) and not isinstance(error, BudgetExceeded)))
     if closes_turn:
-        ending = stopped if replace else error
+        # A generator whose reader has left has not failed, and there is nobody to raise to.
+        ending = stopped if replace or isinstance(error, GeneratorExit) else error
         try:
             scope.turn.close(type(ending).__name__ if ending else None)
         except Exception as fault:
@@ -115,7 +116,7 @@ def leaving(scope: Scope, closes_turn: bool) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
-        leave(scope, closes_turn, None if isinstance(error, GeneratorExit) else error)
+        leave(scope, closes_turn, error)
         raise
     leave(scope, closes_turn, None)
 
@@ -155,6 +156,33 @@ def visiting(scope: Scope) -> Iterator[None]:
         yield
     finally:
         scope_variable.reset(token)
+
+
+@contextmanager
+def staying(scope: Scope, linger_seconds: float = float("inf")) -> Iterator[None]:
+    """Run work that may outlive its turn. A task that the work leaves behind lingers no longer than any other."""
+    own = scope.copy(linger_seconds)
+    try:
+        with visiting(own):
+            yield
+    finally:
+        own.linger_seconds = min(linger_seconds, _LINGER_SECONDS)
+
+
+class Bookmark:
+    """Around each step of a generator. A turn that it opens lasts into its next step, and never reaches its caller."""
+
+    def __init__(self, scope: Scope | None) -> None:
+        self._scope = scope
+
+    def __enter__(self) -> None:
+        self._callers = scope_variable.get()
+        self._token = scope_variable.set(self._scope or self._callers)
+
+    def __exit__(self, *error: object) -> None:
+        scope = scope_variable.get()
+        self._scope = None if scope is self._callers else scope
+        scope_variable.reset(self._token)
 
 
 def framework_region(name: str | None, agent: str | None) -> Region:
