@@ -1,16 +1,21 @@
 """Turns in web servers and task queues, where one thread serves many people and a response outlives its handler."""
 
 import asyncio
+import multiprocessing
 import socket
 import sys
 import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from http.client import HTTPConnection
 from itertools import islice
 from types import SimpleNamespace
 
+import anyio.to_thread
 import httpx2
 import openai
 import pytest
+import tenacity
 import uvicorn
 from aiohttp import test_utils, web
 from celery import Celery
@@ -21,9 +26,10 @@ from sse_starlette import EventSourceResponse
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask
 from starlette.responses import Response, StreamingResponse
-from starlette.routing import Route
+from starlette.routing import Route, WebSocketRoute
 from support.clients import ask, openai_client
-from support.provider import Fail
+from support.provider import Call, Fail
+from websockets.sync.client import connect
 
 import turnmeter
 from turnmeter.recorder import scopes
@@ -108,6 +114,72 @@ def test_the_same_question_after_someone_elses_failure_is_a_new_turn(provider, r
     client = openai_client(provider, max_retries=0)
     assert [serve(view), serve(view)] == ["sorry"] * 2
     assert recorded.turns() == [["first", "resend"]] * 2
+
+
+def in_a_pool(pool, function):
+    return pool.submit(function).result()
+
+
+def in_a_thread(pool, function):
+    (thread := threading.Thread(target=function)).start()
+    thread.join()
+
+
+@pytest.mark.parametrize("serve", [starlette, flask, celery])
+@pytest.mark.parametrize("hand_over", [in_a_pool, in_a_thread])
+def test_a_repeat_stays_within_its_request_on_another_thread(provider, recorded, serve, hand_over):
+    def attempt():
+        with suppress(openai.InternalServerError):
+            ask(client)
+
+    def view(streamed):
+        hand_over(pool, attempt), hand_over(pool, attempt)
+        return streamed(iter(["sorry"]))
+
+    provider.play(Fail(500))
+    client = openai_client(provider, max_retries=0)
+    with ThreadPoolExecutor(1) as pool:
+        serve(view), serve(view)
+    assert recorded.turns() == [["first", "resend"]] * 2
+
+
+def test_a_request_in_no_turn_hands_another_process_only_its_own_function(recorded):
+    def view(streamed):
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            return streamed(iter([pool.submit(eval, "str('turnmeter' in __import__('sys').modules)").result()]))
+
+    assert flask(view) == "False"
+
+
+@pytest.mark.parametrize("serve", [flask, django, celery])
+def test_a_tool_is_not_put_in_the_turn_of_the_request_before(provider, recorded, serve):
+    def asks(streamed):
+        ask(openai_client(provider))
+        return runs_tool(streamed)
+
+    def runs_tool(streamed):
+        return streamed(iter([turnmeter.tool(name="weather")(lambda: "sunny")()]))
+
+    provider.play(Call("weather", {}))
+    serve(asks), serve(runs_tool)
+    assert recorded.column("turn_id", "tool_run") == [*recorded.column("turn_id"), None]
+
+
+def test_a_spent_turn_does_not_stop_a_retry_in_the_next_request(provider, request, tmp_path):
+    def asks(streamed):
+        with suppress(turnmeter.BudgetExceeded):
+            ask(openai_client(provider))
+        return streamed(iter(["sorry"]))
+
+    @tenacity.retry(stop=tenacity.stop_after_attempt(2))
+    def reads_database(streamed):
+        return streamed(iter([str(1 // divisors.pop())]))
+
+    (tmp_path / "turnmeter.toml").write_text("[[budgets]]\nmax_calls = 1\n")
+    request.getfixturevalue("recorded")
+    provider.play(Fail(500))
+    divisors = [1, 0]
+    assert [flask(asks), flask(reads_database)] == ["sorry", "1"]
 
 
 def test_a_celery_task_that_is_retried_continues_its_turn(provider, recorded):
@@ -243,3 +315,36 @@ def test_a_turn_does_not_leak_into_the_next_request_on_its_connection(provider, 
     with under_uvicorn(Starlette(routes=[Route("/", upload, methods=["POST"])])) as url, httpx2.Client() as client:
         assert [client.post(url, content=bytes(2**20), timeout=60).text for _ in range(2)] == ["done"] * 2
     assert recorded.column("outer_turn_ids") == [None, None]
+
+
+def test_a_turn_does_not_leak_into_a_websocket_that_reuses_its_connection(provider, recorded):
+    @turnmeter.turn("upload")
+    async def upload(request):
+        await request.body()
+        return Response()
+
+    async def chat(websocket):
+        await websocket.accept()
+        await websocket.send_text(ask(openai_client(provider)).choices[0].message.content)
+
+    with under_uvicorn(Starlette(routes=[Route("/", upload, methods=["POST"]), WebSocketRoute("/", chat)])) as url:
+        gateway = HTTPConnection(url.removeprefix("http://"))
+        gateway.request("POST", "/", bytes(2**20))
+        gateway.getresponse().read()
+        with connect(url.replace("http", "ws"), sock=gateway.sock) as websocket:
+            assert websocket.recv(60) == "done"
+    assert recorded.column("turn_name") == [None]
+
+
+def test_a_wait_for_a_thread_that_is_collected_elsewhere_brings_no_turn_along(provider, recorded):
+    async def abandon():
+        with turnmeter.turn("abandoned"):
+            (waiting := anyio.to_thread.run_sync(int)).send(None)
+        return waiting
+
+    async def main():
+        (await asyncio.create_task(abandon())).close()
+        ask(openai_client(provider))
+
+    asyncio.run(main())
+    assert recorded.column("turn_name") == [None]

@@ -42,6 +42,9 @@ HOOKS = {
     "uvicorn.protocols.http.httptools_impl": "servers.hook_uvicorn",
     "uvicorn.protocols.http.zttp_impl": "servers.hook_uvicorn",
     "uvicorn.protocols.http.zttp_h2_impl": "servers.hook_uvicorn",
+    "uvicorn.protocols.websockets.websockets_impl": "servers.hook_uvicorn",
+    "uvicorn.protocols.websockets.websockets_sansio_impl": "servers.hook_uvicorn",
+    "uvicorn.protocols.websockets.wsproto_impl": "servers.hook_uvicorn",
     "starlette.applications": "servers.hook_starlette",
     "aiohttp.web_app": "servers.hook_aiohttp",
     "flask.app": "servers.hook_flask",
@@ -110,7 +113,7 @@ def ensure_recording() -> bool:
 
 
 def follow_workers() -> None:
-    """Threads and pools are left alone until there is a turn for them to carry."""
+    """Threads and pools are left alone until there is a turn or a request for them to carry."""
     if _watcher.watching:
         _watcher.watch(WORKER_HOOKS)
 

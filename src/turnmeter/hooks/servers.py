@@ -4,6 +4,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any
 
+from turnmeter.hooks import follow_workers
 from turnmeter.hooks.patches import Function, before, patch, undo
 from turnmeter.recorder.scopes import requester, scope_variable
 
@@ -20,8 +21,16 @@ def _begin_afresh(*args: Any, **kwargs: Any) -> None:
     _begin_request()
 
 
+def _hook(kind: type, name: str, begin: Function = _begin_request) -> None:
+    follow_workers()
+    before(kind, name, begin)
+
+
 def hook_uvicorn(protocol: ModuleType) -> None:
-    before(protocol.RequestResponseCycle, "run_asgi", _begin_afresh)
+    """Each of its HTTP and WebSocket modules has one class that runs the application."""
+    for kind in list(vars(protocol).values()):
+        if isinstance(kind, type) and "run_asgi" in vars(kind):
+            _hook(kind, "run_asgi", _begin_afresh)
 
 
 def hook_starlette(applications: ModuleType) -> None:
@@ -33,20 +42,21 @@ def hook_starlette(applications: ModuleType) -> None:
 
         return __call__
 
+    follow_workers()
     patch(applications.Starlette, "__call__", make)
 
 
 def hook_aiohttp(web_app: ModuleType) -> None:
-    before(web_app.Application, "_handle", _begin_request)
+    _hook(web_app.Application, "_handle")
 
 
 def hook_flask(app: ModuleType) -> None:
-    before(app.Flask, "__call__", _begin_request)
+    _hook(app.Flask, "__call__")
 
 
 def hook_django(base: ModuleType) -> None:
-    before(base.BaseHandler, "get_response", _begin_request)
-    before(base.BaseHandler, "get_response_async", _begin_request)
+    _hook(base.BaseHandler, "get_response")
+    _hook(base.BaseHandler, "get_response_async")
 
 
 def _begin_task(task_id: str, **kwargs: Any) -> None:
@@ -54,5 +64,6 @@ def _begin_task(task_id: str, **kwargs: Any) -> None:
 
 
 def hook_celery(signals: ModuleType) -> None:
+    follow_workers()
     signals.task_prerun.connect(_begin_task)
     undo.append(partial(signals.task_prerun.disconnect, _begin_task))

@@ -1,14 +1,16 @@
-"""Carries a turn into threads and pools. Only our own variable is carried: the program's context is left alone."""
+"""Carries a turn into threads and pools. Only our own variables are carried: the program's context is left alone."""
 
+import operator
 import sys
 import threading
 import weakref
 from collections.abc import Hashable
+from contextlib import nullcontext
 from types import ModuleType
 from typing import Any
 
 from turnmeter.hooks.patches import Function, patch
-from turnmeter.recorder.scopes import NOWHERE, Scope, current_scope, scope_variable, staying, visiting
+from turnmeter.recorder.scopes import NOWHERE, Scope, current_scope, requester, scope_variable, staying, visiting
 from turnmeter.recorder.turns import open_turn
 
 _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
@@ -16,31 +18,39 @@ _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
 
 def this_thread() -> Hashable:
     """Who is making a call, so that the same prompt from a worker beside it is not taken for a retry."""
-    gevent = sys.modules.get("gevent")
-    return weakref.ref(gevent.getcurrent()) if gevent else threading.get_ident()
+    greenlet = getattr(sys.modules.get("gevent"), "getcurrent", None)  # another thread may be importing it
+    return weakref.ref(greenlet()) if greenlet else threading.get_ident()
 
 
 def this_task() -> Hashable:
     try:
         task = sys.modules["asyncio"].current_task()
     except (KeyError, RuntimeError):
-        trio = sys.modules.get("trio")
-        task = trio and trio.lowlevel.in_trio_task() and trio.lowlevel.current_task()
+        try:
+            task = sys.modules["trio"].lowlevel.current_task()
+        except (KeyError, AttributeError, RuntimeError):
+            return None
     return weakref.ref(task) if task else None
 
 
 class Bound:
-    """A function that runs in the scope in which it was handed over."""
+    """A function that runs in the scope in which it was handed over, and for the same requester."""
 
-    def __init__(self, function: Function, scope: Scope, linger_seconds: float = float("inf")) -> None:
-        self._function = function
+    def __init__(self, function: Function, scope: Scope | None, linger_seconds: float = float("inf")) -> None:
+        self._function, self._requester = function, requester.get()
         self._scope, self._linger_seconds = scope, linger_seconds
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        with staying(self._scope, self._linger_seconds):
-            return self._function(*args, **kwargs)
+        token = requester.set(self._requester)
+        try:
+            with staying(self._scope, self._linger_seconds) if self._scope else nullcontext():
+                return self._function(*args, **kwargs)
+        finally:
+            requester.reset(token)
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self._scope is None:  # the other process gets the bare function
+            return operator.getitem, ((self._function,), 0)
         turn = self._scope.turn
         return _rebind, (self._function, turn.id, turn.name, turn.outer_ids, turn.labels, self._scope.agent)
 
@@ -65,10 +75,11 @@ def _outside_any_turn(function: Function, /, *args: Any, **kwargs: Any) -> Any:
 def _bind_job(original: Function) -> Function:
     def submit(pool: Any, /, *args: Any, **kwargs: Any) -> Any:
         scope = current_scope()
-        if scope and args:
-            args = (Bound(args[0], scope), *args[1:])
-        elif scope and "func" in kwargs:
-            kwargs["func"] = Bound(kwargs["func"], scope)
+        if scope or requester.get():
+            if args:
+                args = (Bound(args[0], scope), *args[1:])
+            elif "func" in kwargs:
+                kwargs["func"] = Bound(kwargs["func"], scope)
         return _outside_any_turn(original, pool, *args, **kwargs) if scope else original(pool, *args, **kwargs)
 
     return submit
@@ -79,7 +90,7 @@ def hook_anyio(to_thread: ModuleType) -> None:
 
     def make(original: Function) -> Function:
         async def run_sync(func: Function, *args: Any, **kwargs: Any) -> Any:
-            scope = scope_variable.get()
+            scope = callers = scope_variable.get()
 
             def job(*args: Any) -> Any:
                 nonlocal scope
@@ -91,9 +102,9 @@ def hook_anyio(to_thread: ModuleType) -> None:
             try:
                 return await original(job, *args, **kwargs)
             finally:
-                while scope and scope.left:
-                    scope = scope.outer
-                if scope is not scope_variable.get():
+                if scope is not callers:  # otherwise this may be the collector, in someone else's context
+                    while scope and scope.left:
+                        scope = scope.outer
                     scope_variable.set(scope)
 
         return run_sync
@@ -104,7 +115,7 @@ def hook_anyio(to_thread: ModuleType) -> None:
 def hook_threads(module: ModuleType) -> None:
     def make(original: Function) -> Function:
         def start(thread: threading.Thread) -> Any:
-            if scope := current_scope():
+            if (scope := current_scope()) or requester.get():
                 # A bare thread that outlives its turn is most likely a worker, so it leaves the turn at once.
                 bound = Bound(thread.run, scope, linger_seconds=0)
 

@@ -67,7 +67,7 @@ def admit_call(
             if why.cause == "tool_result":
                 call.tool_results = read_tool_results(prompt, earlier, turn, agent)
     if turn.origin == "inferred":
-        last_turn.set(turn)
+        last_turn.set((turn, step.requester))
     call.cause, call.conversation_id = why.cause, step.conversation_id
     call.cache_break, call.rewritten_message, call.stable_prefix_chars = step.prefix
     call.tool_count, call.system_chars, call.tool_result_chars = catalog.count, system, results

@@ -215,7 +215,7 @@ def wind_up() -> None:
         attempt.cancel()
     with lock:
         conversations.clear()
-    last_turn.set(None)
+    last_turn.set((None, None))
 
 
 def _describe(call: Call, reply: Reply) -> None:

@@ -62,9 +62,10 @@ class Scope:
 
 NOWHERE = Scope(NO_TURN, None, None)  # hides every scope, those that finders know included
 scope_variable: ContextVar[Scope | None] = ContextVar("turnmeter.scope", default=None)
-last_turn: ContextVar[Turn | None] = ContextVar("turnmeter.last_turn", default=None)
 # Who is being served, where that is known: a server's request, a queue's task, or a machine that calls the proxy.
 requester: ContextVar[Hashable] = ContextVar("turnmeter.requester", default=None)
+# The turn of the last call made here, and for whom: a thread goes on to serve someone else.
+last_turn: ContextVar[tuple[Turn | None, Hashable]] = ContextVar("turnmeter.last_turn", default=(None, None))
 # For frameworks that keep their own context, such as LangChain.
 scope_finders: list[Callable[[], Scope | None]] = []
 
@@ -105,7 +106,7 @@ def leave(scope: Scope, closes_turn: bool, error: BaseException | None) -> None:
         except Exception as fault:
             internal_error(fault)
         if scope.turn.origin == "framework" and scope.turn.used:
-            last_turn.set(scope.turn)
+            last_turn.set((scope.turn, requester.get()))
     if stopped and replace:
         raise BudgetExceeded(*stopped.args) from error
 
@@ -191,8 +192,10 @@ def framework_region(name: str | None, agent: str | None) -> Region:
 
 def working_turn() -> tuple[Turn | None, str | None]:
     """The turn and agent of work between calls. Outside any scope, that is the turn of the last call made here."""
-    scope = current_scope()
-    return (scope.turn, scope.agent) if scope else (last_turn.get(), None)
+    if scope := current_scope():
+        return scope.turn, scope.agent
+    turn, made_for = last_turn.get()
+    return turn if made_for == requester.get() else None, None
 
 
 def repeat_refusal(error: Exception) -> None:
