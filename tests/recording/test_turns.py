@@ -6,6 +6,7 @@ import queue
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from contextvars import Context
 
 import openai
 import pytest
@@ -182,6 +183,45 @@ def test_a_generator_may_be_closed_from_another_task(client, recorded):
 
     asyncio.run(main())
     assert recorded.column("turn_name") == ["generator", None]
+
+
+def test_a_decorated_async_generator_that_is_abandoned_is_closed_once(recorded):
+    @turnmeter.turn()
+    async def steps():
+        try:
+            yield
+        finally:
+            await asyncio.sleep(0)
+            seen.append("closed")
+
+    async def main():
+        asyncio.get_running_loop().set_exception_handler(lambda loop, context: seen.append(context))
+        for generator in generators:
+            await anext(generator)
+
+    seen, generators = [], [steps() for _ in range(10)]
+    asyncio.run(main())
+    assert seen == ["closed"] * 10
+
+
+def test_one_reader_that_leaves_does_not_end_the_turn_of_another(client, recorded):
+    def steps():
+        with chat:
+            while True:
+                with turnmeter.turn("step"):
+                    turn_id = chat.id
+                yield turn_id
+                ask(client)
+
+    chat = turnmeter.turn("chat", max_calls=1)
+    leaves, stays, theirs, ours = steps(), steps(), Context(), Context()
+    left_id, _ = theirs.run(next, leaves), ours.run(next, stays)
+    assert theirs.run(next, leaves) == left_id
+    ours.run(leaves.close)  # as the collector may
+    assert [turn["turn_id"] for turn in recorded("turn") if turn["turn_name"] == "chat"] == [left_id]
+    ours.run(next, stays)
+    with pytest.raises(turnmeter.BudgetExceeded):
+        ours.run(next, stays)
 
 
 def test_a_turn_can_be_joined_by_its_id(client, recorded):

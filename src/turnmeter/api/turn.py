@@ -1,7 +1,8 @@
 """`turnmeter.turn`."""
 
 import inspect
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Hashable, Mapping
 from functools import wraps
 from types import TracebackType
 from typing import Any, Literal, TypeVar, cast
@@ -56,7 +57,7 @@ class turn:
             self._budget = Budget(
                 max_calls=max_calls, max_tokens=max_tokens, max_usd=max_usd, max_seconds=max_seconds, action=action
             )
-        self._regions: list[Region] = []
+        self._regions: dict[Region, Hashable] = {}
 
     @property
     def id(self) -> str:
@@ -84,23 +85,35 @@ class turn:
 
     def _region_here(self) -> Region:
         """One object may be open in several threads or tasks at once."""
-        scope = scope_variable.get()
-        return next((region for region in self._regions if region.scope is scope), None) or self._regions[-1]
+        regions, scope = list(self._regions), scope_variable.get()
+        while scope:
+            if found := next((region for region in regions if region.scope.turn is scope.turn), None):
+                return found
+            scope = scope.outer
+        return regions[-1]
 
-    def __enter__(self) -> "turn":
-        self._regions.append(region := self._open())
+    def _enter(self, block: Hashable) -> "turn":
+        self._regions[region := self._open()] = block
         region.__enter__()
         return self
 
+    def _exit(self, block: Hashable, error: BaseException | None) -> None:
+        # An abandoned generator is closed in anyone's context, so only its frame says whose turn is ending.
+        own = [region for region, opened_by in self._regions.copy().items() if opened_by == block]
+        del self._regions[region := own[-1] if own else self._region_here()]
+        region.__exit__(None, error, None)
+
+    def __enter__(self) -> "turn":
+        return self._enter(_calling_frame())
+
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self._regions.remove(region := self._region_here())
-        region.__exit__(kind, error, traceback)
+        self._exit(_calling_frame(), error)
 
     async def __aenter__(self) -> "turn":
-        return self.__enter__()
+        return self._enter(_calling_frame())
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        self.__exit__(kind, error, traceback)
+        self._exit(_calling_frame(), error)
 
     def __call__(self, function: F) -> F:
         def open_region(*args: Any, **kwargs: Any) -> Region:
@@ -111,3 +124,9 @@ class turn:
         if inspect.isasyncgenfunction(function):
             return cast(F, wraps(function)(async_generator_in_region(function, open_region)))
         return cast(F, wraps(function)(enclose(function, open_region, None)))
+
+
+def _calling_frame() -> Hashable:
+    """Names the frame of a `with` statement without keeping it alive."""
+    frame = sys._getframe(1).f_back
+    return frame and (id(frame), id(frame.f_code))

@@ -1,6 +1,7 @@
 """Runs a generator in a region, which `open_region` makes of its arguments."""
 
-from collections.abc import AsyncIterator, Callable, Iterator
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Any
 
 from turnmeter.recorder.scopes import Bookmark, Region, leaving
@@ -31,16 +32,26 @@ def async_generator_in_region(function: Callable[..., Any], open_region: Callabl
         region, generator = open_region(*args, **kwargs), function(*args, **kwargs)
         bookmark = Bookmark(region.scope)
         with leaving(region.scope, region.closes_turn):
-            resume, value = generator.asend, None
+            step = _first_step(generator)
             while True:
                 try:
                     with bookmark:
-                        item = await resume(value)
+                        item = await step
                 except StopAsyncIteration:
                     return
                 try:
-                    resume, value = generator.asend, (yield item)
+                    step = generator.asend((yield item))
                 except BaseException as error:
-                    resume, value = generator.athrow, error
+                    step = generator.athrow(error)
 
     return run
+
+
+def _first_step(generator: AsyncIterator[Any]) -> Awaitable[Any]:
+    """Hidden from the event loop, which would close an abandoned generator while its wrapper is doing so too."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(firstiter=None, finalizer=lambda generator: None)
+    try:
+        return anext(generator)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
