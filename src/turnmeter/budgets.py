@@ -96,3 +96,6 @@ class BudgetExceeded(Exception):
         if self.limit == "usd" and self.receipt.cost_usd is None:
             return f"turn {turn} used an unpriced model under {budget}; add its rates to the settings: {self.receipt}"
         return f"turn {turn} reached {budget}: {self.receipt}"
+
+    def __repr__(self) -> str:
+        return f"BudgetExceeded(max_{self.limit}={self.allowed:g}, turn={self.receipt.turn_id})"

@@ -106,6 +106,7 @@ def test_a_swallowed_refusal_is_raised_at_the_turns_end_with_the_receipt(provide
     assert (receipt.turn_name, receipt.calls, receipt.tokens) == ("answer", 2, 220)
     assert [call.tool_calls for call in receipt.latest_calls] == [("weather",)] * 2
     assert "answer reached max_calls=2: 2 calls, 220 tokens" in str(refusal.value)
+    assert repr(refusal.value) == f"BudgetExceeded(max_calls=2, turn={receipt.turn_id})"
     assert recorded.column("error_type", "turn") == ["BudgetExceeded"]
 
 

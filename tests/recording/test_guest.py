@@ -109,7 +109,6 @@ def test_a_method_that_an_instrumentor_has_wrapped_is_still_hooked(provider, req
 
 @pytest.mark.parametrize("first", ["", "with turnmeter.turn(): pass"])
 def test_a_thread_runs_in_its_turn_beside_sentry(first):
-    pytest.importorskip("sentry_sdk")
     program = f"""
 import threading, sentry_sdk, turnmeter
 from turnmeter.recorder.scopes import current_scope

@@ -130,3 +130,9 @@ def test_counts_too_large_for_the_engine_do_not_stop_a_report():
     write(call(0, (2**63 - 1, 2**63 - 1), system_chars=2**63 - 1, catalog_chars=2**63 - 1), call(1, (2**70, 1)))
     assert len(query("SELECT * FROM calls")) == 2
     assert "2 calls" in turnmeter("report").stdout
+
+
+@pytest.mark.parametrize(("marked_ms", "whole_ms"), [(0.2, 2500.0), (2499.7, 2499.7), (4000.0, 4000.0)])
+def test_a_turn_lasts_until_its_last_call_has_ended(marked_ms, whole_ms):
+    write(turn(duration_ms=marked_ms), call(2, duration_ms=500.0))
+    assert values("SELECT duration_ms FROM turns") == [(whole_ms,)]

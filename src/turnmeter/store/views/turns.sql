@@ -50,7 +50,11 @@ SELECT
     coalesce(ends.inferred, totals.inferred) AS inferred,
     ends.turn_id IS NOT NULL AS ended,
     make_timestamp(CAST(coalesce(ends.started_s, totals.started_s) * 1e6 AS BIGINT)) AS started_at,
-    coalesce(ends.duration_ms, round((totals.ended_s - totals.started_s) * 1000, 3)) AS duration_ms,
+    -- A streamed response makes its calls after the handler's turn has ended. Stored times are rounded.
+    CASE WHEN ends.duration_ms IS NULL OR totals.ended_s > ends.started_s + ends.duration_ms / 1000 + 0.001
+        THEN round((totals.ended_s - coalesce(ends.started_s, totals.started_s)) * 1000, 3)
+        ELSE ends.duration_ms
+    END AS duration_ms,
     ends.error_type AS error_type,
     totals.last_result AS last_result,
     totals.model AS model,
