@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from turnmeter.analysis.overview import nothing_found
+from turnmeter.analysis.sums import any_answered
 from turnmeter.errors import TurnmeterError
 from turnmeter.intervals import difference_margin
 from turnmeter.report import Column, Report, Row, Table, Unit, counted, figure, listed
@@ -98,7 +99,7 @@ def _measured(side: Store, name: str) -> Row:
 def _doubts(side: Store, name: str) -> Iterator[str]:
     if side.any("gap_events WHERE reason <> 'empty_run' AND run_id IN (SELECT run_id FROM call_events)"):
         yield f"Events of {name} were lost or not observed, so its figures may be too low."
-    if not side.any("call_events WHERE NOT embedding AND outcome <> 'error'"):
+    if not any_answered(side):
         yield f"Every call of {name} failed."
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 from turnmeter.analysis.findings.gaps import gaps
 from turnmeter.analysis.findings.turns import EXAMPLES
 from turnmeter.analysis.overview import nothing_found
+from turnmeter.analysis.sums import any_answered
 from turnmeter.budgets import Budget
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.turns import Limit
@@ -119,9 +120,7 @@ def _unmeasured(row: Row) -> Finding:
 
 
 def _unanswered(store: Store) -> Iterator[Finding]:
-    """A run with a bad key spends nothing, and would keep to any budget."""
-    calls = "call_events WHERE NOT embedding"
-    if store.any(calls) and not store.any(f"{calls} AND outcome <> 'error'"):
+    if store.any("call_events WHERE NOT embedding") and not any_answered(store):
         yield Finding(
             rule="unanswered",
             title="Every call failed",

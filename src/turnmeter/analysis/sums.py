@@ -57,6 +57,11 @@ def sums(store: Store, where: str = "true") -> Row:
     return row
 
 
+def any_answered(store: Store) -> bool:
+    """A run with a bad key spends nothing, so it would keep to any budget and pass for a saving."""
+    return store.any("call_events WHERE NOT embedding AND outcome <> 'error'")
+
+
 def input_split(store: Store) -> list[Row]:
     """The input by line item, largest first. The items add up to the provider's count."""
     parts = ", ".join(f"sum({part}) AS {part}" for part in INPUT_PARTS)
