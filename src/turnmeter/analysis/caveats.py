@@ -51,5 +51,7 @@ def _unlisted_tiers(store: Store) -> list[str]:
         " GROUP BY host, model, service_tier",
         {"standard": STANDARD_TIERS},
     )
+    if not served:
+        return []
     prices = PriceList.from_settings()
     return sorted({f"the {row['service_tier']} tier of {row['model']}" for row in served if prices.lacks_tier(**row)})

@@ -43,7 +43,7 @@ class Outbox(Generic[T]):
         self._flushing = False
 
     def put(self, item: T) -> None:
-        started = self._start()
+        started = self._thread is not None or self._start()
         with self._changed:
             if queued := started and len(self._items) < self._capacity:
                 self._items.append(item)
