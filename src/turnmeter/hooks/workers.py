@@ -33,7 +33,7 @@ def this_task() -> Hashable:
     return weakref.ref(task) if task else None
 
 
-class Bound:
+class _Bound:
     """A function that runs in the scope in which it was handed over, and for the same requester."""
 
     def __init__(self, function: Function, scope: Scope | None, linger_seconds: float = float("inf")) -> None:
@@ -57,13 +57,13 @@ class Bound:
 
 def _rebind(
     function: Function, id: str, name: str | None, outer: tuple[str, ...], labels: dict[str, str], agent: str | None
-) -> Bound:
+) -> _Bound:
     from turnmeter.hooks import ensure_recording
 
     ensure_recording()
     turn = open_turn("joined", name)
     turn.id, turn.outer_ids, turn.labels = id, outer, labels
-    return Bound(function, Scope(turn, agent, None))
+    return _Bound(function, Scope(turn, agent, None))
 
 
 def _outside_any_turn(function: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -77,9 +77,9 @@ def _bind_job(original: Function) -> Function:
         scope = current_scope()
         if scope or requester.get():
             if args:
-                args = (Bound(args[0], scope), *args[1:])
+                args = (_Bound(args[0], scope), *args[1:])
             elif "func" in kwargs:
-                kwargs["func"] = Bound(kwargs["func"], scope)
+                kwargs["func"] = _Bound(kwargs["func"], scope)
         return _outside_any_turn(original, pool, *args, **kwargs) if scope else original(pool, *args, **kwargs)
 
     return submit
@@ -117,7 +117,7 @@ def hook_threads(module: ModuleType) -> None:
         def start(thread: threading.Thread) -> Any:
             if (scope := current_scope()) or requester.get():
                 # A bare thread that outlives its turn is most likely a worker, so it leaves the turn at once.
-                bound = Bound(thread.run, scope, linger_seconds=0)
+                bound = _Bound(thread.run, scope, linger_seconds=0)
 
                 def run(*_: object) -> None:  # Sentry's wrapper passes the thread
                     vars(thread).pop("run", None)
