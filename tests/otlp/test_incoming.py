@@ -129,8 +129,9 @@ def test_the_spans_of_a_framework_an_mcp_client_and_its_server_are_one_tool_run(
     assert values("SELECT tool, duration_ms FROM tool_runs") == [("find", 3000)]
 
 
-def test_text_in_names_and_in_allowed_attributes_stays_out(data_dir):
-    sentence = f"{text('value')} by someone"
+@pytest.mark.parametrize("ending", ["", "\ud83d"], ids=["whole", "cut inside an emoji"])
+def test_text_in_names_and_in_allowed_attributes_stays_out(data_dir, ending):
+    sentence = f"{text('value')} by someone{ending}"
     filled = {name: sentence for names in ATTRIBUTES.values() for name in names}
     failure = {"status": {"code": 2, "message": sentence}, "events": [span(filled, name="exception")]}
     kinds = [{"gen_ai.operation.name": each} for each in ("chat", "execute_tool", "invoke_agent")]

@@ -48,6 +48,15 @@ def test_the_tools_of_a_thread_that_another_process_began_are_unknown(provider, 
     assert recorded.column("tool_count") == [None]
 
 
+def test_no_text_of_a_thread_is_stored(provider, recorded, data_dir):
+    provider.play(Call("weather", {"city": text("arguments")}), Say(text("reply")))
+    messages, asked = anthropic_client(provider).beta.messages, ASKED | {"messages": [user(text("prompt"))]}
+    messages.tool_runner(**asked, system=text("system"), tools=[weather]).until_done()
+    messages.create(**asked, thread={"type": "continue", "previous_message_id": text("id")})
+    assert recorded.column("server_history") == [None, True, True]
+    assert_no_marker(stored_bytes(data_dir))
+
+
 @pytest.mark.parametrize("reason", ["max_tokens", "server_timeout"])
 def test_a_reply_that_anthropic_resumes_is_one_turn(provider, recorded, reason):
     provider.play(stopped(reason, resumption={"type": "available", "token": "t"}), Say("a time"))

@@ -66,6 +66,18 @@ def test_each_smolagents_run_is_a_turn_that_a_budget_holds(provider, two_calls_a
     assert recorded.column("agent") == ["helper"] * 4
 
 
+def test_no_text_of_a_smolagents_run_is_stored(provider, recorded, data_dir):
+    import smolagents
+
+    model = smolagents.OpenAIServerModel("gpt-4o", api_base=provider.url, api_key=text("key"))
+    agent = smolagents.ToolCallingAgent([smolagents.tool(weather)], model, verbosity_level=-1)
+    agent.name = text("name")
+    provider.play(Call("weather", {"city": text("arguments")}), Call("final_answer", {"answer": text("reply")}))
+    assert agent.run(text("task")) == text("reply")
+    assert recorded.turns() == [["first", "tool_result"]]
+    assert_no_marker(stored_bytes(data_dir))
+
+
 @pytest.fixture
 def dspy(tmp_path, monkeypatch):
     monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path / "cache"))

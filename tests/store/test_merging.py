@@ -7,6 +7,7 @@ from pathlib import Path
 
 from support import ROOT, fleet, turnmeter
 from support.events import call, values, write
+from support.planted import assert_no_marker, stored_bytes, text
 
 from turnmeter.segments import encode_line, open_segment
 
@@ -48,6 +49,15 @@ def test_a_store_of_the_first_format_is_merged_whole():
     shutil.copytree(ROOT / "tests/fixtures/format-1", "old")
     found, added = merged("old")
     assert found == added > 0
+
+
+def test_other_lines_and_unknown_fields_in_its_segments_stay_out(data_dir):
+    line = encode_line(call(0)).replace(b'"model"', b'"prompt":"%b","model"' % text("field").encode())
+    write(tail=line + f"{text('line')}\n".encode())
+    data_dir.rename("other")
+    merged("other")
+    assert values("SELECT count(*) FROM calls") == [(1,)]
+    assert_no_marker(stored_bytes(data_dir))
 
 
 def test_a_folder_with_no_events_is_named():
