@@ -29,6 +29,7 @@ class TurnEvent(Event, kw_only=True):
 
     turn_id: Annotated[str | None, asks("Which turn does it belong to?")] = None
     outer_turn_ids: Annotated[tuple[str, ...], asks("Which turns enclose that one, outermost first?")] = ()
+    session_id: Annotated[str | None, asks("Which session was its turn in, as far as was known then?")] = None
     turn_name: Annotated[str | None, asks("What kind of turn is it?")] = None
     inferred: Annotated[bool, asks("Was the turn inferred from the conversation, not marked?")] = False
     agent: Annotated[str | None, asks("Which agent did the work?")] = None

@@ -41,6 +41,7 @@ class ToolResult(Record, kw_only=True):
     chars: Annotated[int, asks("How much of an answer did the model get?")]
     stock: Annotated[bool, asks("Was it a stock success phrase in place of a result?")] = False
     repeats: Annotated[int, asks("How often had this turn already seen the same tool, arguments and result?")] = 0
+    untimed: Annotated[bool, asks("Did no hook time its run, so that the wait before the call stands for it?")] = False
 
 
 class Call(TurnEvent, kw_only=True, tag="call"):
@@ -57,6 +58,7 @@ class Call(TurnEvent, kw_only=True, tag="call"):
     stream: Annotated[bool, asks("Was the reply streamed?")] = False
 
     cause: Annotated[Cause | None, asks("Why was the call made?")] = None
+    summariser: Annotated[bool, asks("Was it made to summarise the conversation?")] = False
     provoked_by: Annotated[str | None, asks("Which failure (a status or an error type) led to it?")] = None
     layer: Annotated[str | None, asks("Which library repeated the call, and so has the setting to change?")] = None
     wait_ms: Annotated[float | None, asks("How long after the call that it follows was it sent?")] = None

@@ -39,7 +39,8 @@ class Breach(TurnEvent, kw_only=True, tag="breach"):
     limit: Annotated[Limit, asks("Which limit was reached?")]
     allowed: Annotated[float, asks("What was the limit?")]
     spent: Annotated[float | None, asks("How much was spent? Unknown if a model was unpriced.")] = None
-    stopped: Annotated[bool, asks("Was the turn stopped, or was there only an alert?")]
+    stopped: Annotated[bool, asks("Was the turn stopped?")]
+    overshot: Annotated[bool, asks("If not, had a budget that stops been passed by work already under way?")] = False
 
 
 class Gap(Event, kw_only=True, tag="gap"):

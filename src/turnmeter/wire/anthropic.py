@@ -17,7 +17,9 @@ from turnmeter.wire.request import (
     Part,
     Request,
     add_content,
+    as_text,
     forced_tool,
+    wants_json,
 )
 
 
@@ -40,6 +42,7 @@ class _Request(Struct, gc=False):
     stream: bool | None = None
     max_tokens: int | None = None
     thread: _Thread | None = None
+    output_config: Raw = ABSENT
 
 
 _decode_request = Decoder(_Request, strict=False).decode
@@ -58,6 +61,8 @@ def read_request(body: bytes) -> Request | None:
             add_content(parts, ROLES.get(message.role, USER), message.content, position)
     forced = forced_tool(sent.tool_choice)
     request = Request("anthropic", sent.model, parts, sent.tools, forced, bool(sent.stream), sent.max_tokens)
+    if sent.output_config:
+        request.structured = wants_json(sent.output_config)
     if sent.thread and sent.thread.previous_message_id:
         request.follows, request.inherits = sent.thread.previous_message_id, True
     return request
@@ -188,9 +193,11 @@ class AnthropicReply(Reply):
             self.add_text(block.text)
         elif block.type == "tool_use":
             self.add_tool_call(block.name, block.id)
-            self.add_output(len(block.input))
+            self.add_arguments(as_text(block.input))
+        elif block.partial_json:
+            self.add_arguments(block.partial_json)
         else:
-            self.add_output(len(block.partial_json or block.thinking or ""))
+            self.add_output(len(block.thinking or ""))
 
     def _read_usage(self, reported: _Usage) -> None:
         if self._reported:  # counts are running totals, and older streams leave out those that did not change

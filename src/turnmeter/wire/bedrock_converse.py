@@ -35,6 +35,7 @@ class _Tool(_Camel):
     name: str | None = None
     input: Raw = ABSENT
     content: "list[_Block] | None" = None
+    status: str | None = None
 
 
 class _Reasoning(_Camel):
@@ -98,7 +99,8 @@ def _add_blocks(parts: list[Part], kind: int, blocks: list[_Block], position: in
         elif isinstance(result := block.tool_result, _Tool):
             content = result.content or []
             text = "".join([each.text or as_text(each.json) for each in content])
-            parts.append(Part(REPLY if kind == REPLY else TOOL_RESULT, text, position, result.tool_use_id))
+            result_kind = REPLY if kind == REPLY else TOOL_RESULT
+            parts.append(Part(result_kind, text, position, result.tool_use_id, None, result.status == "error"))
             parts += [media(each.payload(), position) for each in content if each.payload()]
         elif block.payload():
             parts.append(media(block.payload(), position))
@@ -169,7 +171,7 @@ class ConverseReply(Reply):
     def _add_block(self, block: _Block) -> None:
         self.add_text(block.text)
         if use := block.tool_use:
-            self.add_output(len(use.input))
+            self.add_arguments(as_text(use.input))
             if use.name and use.type != "server_tool_use":
                 self.add_tool_call(use.name, use.tool_use_id)
         elif reasoning := block.reasoning_content:

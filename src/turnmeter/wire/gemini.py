@@ -18,6 +18,7 @@ from turnmeter.wire.request import (
     Request,
     as_text,
     media,
+    wants_json,
 )
 
 _TIERS = {"ON_DEMAND_FLEX": "flex", "ON_DEMAND_PRIORITY": "priority"}
@@ -55,6 +56,8 @@ class _Content(Struct, gc=False):
 class _Config(Struct, gc=False):
     maxOutputTokens: int | None = None
     max_output_tokens: int | None = None
+    responseMimeType: Raw = ABSENT
+    response_mime_type: Raw = ABSENT
 
 
 class _Request(Struct, gc=False):
@@ -81,7 +84,9 @@ def read_request(body: bytes) -> Request:
         _add_content(parts, ROLES.get(content.role, USER), content, position)
     config = sent.generationConfig or sent.generation_config or _Config()
     cap = config.maxOutputTokens or config.max_output_tokens
-    return Request("gemini", None, parts, sent.tools, max_output_tokens=cap, follows=sent.cachedContent)
+    request = Request("gemini", None, parts, sent.tools, max_output_tokens=cap, follows=sent.cachedContent)
+    request.structured = wants_json(config.responseMimeType or config.response_mime_type)
+    return request
 
 
 def _add_content(parts: list[Part], kind: int, content: _Content, position: int) -> None:
@@ -89,7 +94,8 @@ def _add_content(parts: list[Part], kind: int, content: _Content, position: int)
         if call := part.functionCall or part.function_call:
             parts.append(Part(TOOL_CALL, as_text(call.args), position, call.id, call.name))
         elif result := part.functionResponse or part.function_response:
-            parts.append(Part(TOOL_RESULT, as_text(result.response), position, result.id, result.name))
+            text = as_text(result.response)  # google.genai.types.FunctionResponse: an "error" key marks a failure
+            parts.append(Part(TOOL_RESULT, text, position, result.id, result.name, text.startswith('{"error"')))
             parts += [media(each, position) for each in result.parts or ()]
         elif part.text is not None:
             if not part.thought:
@@ -157,7 +163,7 @@ class GeminiReply(Reply):
     def _read_candidate(self, candidate: _Candidate) -> None:
         for part in candidate.content.each_part() if candidate.content else ():
             if part.functionCall:
-                self.add_output(len(part.functionCall.args))
+                self.add_arguments(as_text(part.functionCall.args))
                 if part.functionCall.name:  # a nameless one continues streamed arguments
                     self.add_tool_call(part.functionCall.name, part.functionCall.id)
             elif part.thought:

@@ -147,7 +147,7 @@ class InteractionsReply(Reply):
 
     def _add_step(self, step: _Step) -> None:
         self.add_text(step.text)
-        self.add_output(len(step.arguments))
+        self.add_arguments(as_text(step.arguments))
         if step.type == "function_call":
             self.add_tool_call(step.name, step.id)
         elif step.type == "model_output":

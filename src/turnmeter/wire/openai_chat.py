@@ -24,6 +24,7 @@ from turnmeter.wire.request import (
     add_tool_result,
     forced_tool,
     media,
+    wants_json,
 )
 
 
@@ -68,6 +69,7 @@ class _Request(Struct, gc=False):
     stream: bool | None = None
     max_tokens: int | None = None
     max_completion_tokens: int | None = None
+    response_format: Raw = ABSENT
 
 
 _decode_request = Decoder(_Request, strict=False).decode
@@ -84,7 +86,10 @@ def read_request(body: bytes) -> Request | None:
     choice = sent.tool_choice or sent.function_call
     cap = sent.max_completion_tokens or sent.max_tokens
     forced = forced_tool(choice) if choice else None
-    return Request(api, sent.model, parts, sent.tools or sent.functions, forced, bool(sent.stream), cap)
+    request = Request(api, sent.model, parts, sent.tools or sent.functions, forced, bool(sent.stream), cap)
+    if sent.response_format:
+        request.structured = wants_json(sent.response_format)
+    return request
 
 
 def read_messages(messages: list[Message]) -> list[Part]:
@@ -240,7 +245,7 @@ class ChatReply(Reply):
         function = call.function or call.custom
         if function is None:
             return
-        self.add_output(len(function.text()))
+        self.add_arguments(function.text())
         # Some vendors repeat the name on every fragment of a call, and some give every call index 0.
         known = call.index is not None and {(call.index, call.id), call.id or call.index} & self._calls_seen
         if function.name and not known and len(self.tool_calls) < MAX_TOOL_CALLS:

@@ -8,7 +8,7 @@ from msgspec.json import Decoder, encode
 from turnmeter.events.calls import Compaction
 from turnmeter.wire import hosted
 from turnmeter.wire.openai_usage import OpenAIUsage
-from turnmeter.wire.reply import MAX_TOOL_CALLS, Reply
+from turnmeter.wire.reply import ARGUMENT_CHARS, MAX_TOOL_CALLS, Reply
 from turnmeter.wire.request import (
     ABSENT,
     REPLY,
@@ -24,6 +24,7 @@ from turnmeter.wire.request import (
     add_tool_result,
     as_text,
     forced_tool,
+    wants_json,
 )
 
 _CLIENT_CALLS = frozenset(
@@ -78,6 +79,7 @@ class _Request(Struct, gc=False):
     max_output_tokens: int | str | None = None  # "inf" in Realtime
     previous_response_id: str | None = None
     conversation: str | _Conversation | None = None
+    text: Raw = ABSENT
 
 
 _decode_request = Decoder(_Request).decode
@@ -96,9 +98,12 @@ def read_request(body: bytes) -> Request | None:
     conversation = sent.conversation.id if isinstance(sent.conversation, _Conversation) else sent.conversation
     cap = sent.max_output_tokens if isinstance(sent.max_output_tokens, int) else None
     forced, follows = forced_tool(sent.tool_choice), sent.previous_response_id or conversation
-    return Request(
+    request = Request(
         "openai-responses", sent.model, parts, sent.tools, forced, bool(sent.stream), cap, follows, conversation
     )
+    if sent.text:
+        request.structured = wants_json(sent.text)
+    return request
 
 
 def add_item(parts: list[Part], item: Item, position: int) -> None:
@@ -224,6 +229,7 @@ class ResponsesReply(Reply):
     def _add_item(self, item: Item) -> None:
         if item.runs_on_client():
             self.add_tool_call(item.tool(), item.call_id)
+            self.arguments = (self.arguments + item.argument_text())[:ARGUMENT_CHARS]
         elif item.type == "web_search_call":
             self._searches += 1
         elif item.type == "compaction":

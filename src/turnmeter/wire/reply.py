@@ -11,6 +11,7 @@ from turnmeter.events.calls import Compaction, Usage
 Count = Annotated[int, Meta(ge=0, le=2**31 - 1)] | None
 
 OPENING_CHARS = 64
+ARGUMENT_CHARS = 512
 MAX_TOOL_CALLS = 1024
 
 _is_identifier = re.compile(r"[A-Za-z0-9_.:/-]{1,64}").fullmatch
@@ -33,6 +34,7 @@ class Reply(Struct, gc=False):
     first_call_id: str | None = None
     hosted_marks: tuple[Any, ...] = ()  # the starts and ends of tools that the provider calls, until they are taken
     opening: str = ""  # the start of the text, by which a later request that quotes it is recognised
+    arguments: str = ""  # the start of its tool calls' arguments, by which a sub-agent's prompt is recognised
     chars: int = 0
     has_output: bool = False
     background: bool = False  # it is finished later, and fetched by polling
@@ -61,6 +63,11 @@ class Reply(Struct, gc=False):
         if chars:
             self.chars += chars
             self.has_output = True
+
+    def add_arguments(self, text: str) -> None:
+        self.add_output(len(text))
+        if len(self.arguments) < ARGUMENT_CHARS:
+            self.arguments += text[:ARGUMENT_CHARS]
 
     def add_tool_call(self, name: str | None, call_id: str | None) -> None:
         self.has_output = True

@@ -26,6 +26,7 @@ class Part(Struct, gc=False):
     message: int = 0  # its position in the request's list of messages, from 1
     call_id: str | None = None
     tool: str | None = None
+    failed: bool = False  # a tool's result that is flagged as an error
 
 
 class Request(Struct, gc=False):
@@ -42,6 +43,7 @@ class Request(Struct, gc=False):
     inherits: bool = False  # the provider also holds the tools and system prompt of what this follows
     unread: bool = False  # the body could not be read, so nothing else here is known
     unasked: bool = False  # the provider began this response by itself, so it cannot be refused
+    structured: bool = False  # it asks for an answer in JSON
 
 
 class Block(Struct, gc=False):
@@ -52,6 +54,7 @@ class Block(Struct, gc=False):
     id: str | None = None
     name: str | None = None
     tool_use_id: str | None = None
+    is_error: bool | None = None
     input: Raw = ABSENT
     content: Raw = ABSENT
     source: Raw = ABSENT
@@ -88,7 +91,7 @@ def add_content(parts: list[Part], kind: int, content: Content, message: int) ->
         elif block.type == "tool_use":
             parts.append(Part(TOOL_CALL, as_text(block.input), message, block.id, block.name))
         elif block.type == "tool_result":
-            add_tool_result(parts, block.content, message, block.tool_use_id)
+            add_tool_result(parts, block.content, message, block.tool_use_id, failed=bool(block.is_error))
         elif any(word in block.type for word in _MEDIA_WORDS):
             payload = block.source or block.input_audio or block.file or block.file_data or block.data
             parts.append(media(payload or block.image_url or block.file_id, message))
@@ -97,19 +100,31 @@ def add_content(parts: list[Part], kind: int, content: Content, message: int) ->
 
 
 def add_tool_result(
-    parts: list[Part], result: Raw | Content, message: int, call_id: str | None, tool: str | None = None
+    parts: list[Part],
+    result: Raw | Content,
+    message: int,
+    call_id: str | None,
+    tool: str | None = None,
+    failed: bool = False,
 ) -> None:
     """One part for the result's text, however many blocks it has, and then its media."""
     content = (_decode_result.decode(result) if result else None) if isinstance(result, Raw) else result
     if isinstance(content, str):
-        parts.append(Part(TOOL_RESULT, content, message, call_id, tool))
+        parts.append(Part(TOOL_RESULT, content, message, call_id, tool, failed))
     elif isinstance(content, list):
         inner: list[Part] = []
         add_content(inner, TOOL_RESULT, content, message)
         text = "".join([part.text for part in inner if part.kind != MEDIA])
-        parts += Part(TOOL_RESULT, text, message, call_id, tool), *[part for part in inner if part.kind == MEDIA]
+        parts.append(Part(TOOL_RESULT, text, message, call_id, tool, failed))
+        parts += [part for part in inner if part.kind == MEDIA]
     else:
-        parts.append(Part(TOOL_RESULT, as_text(result) if isinstance(result, Raw) else "", message, call_id, tool))
+        text = as_text(result) if isinstance(result, Raw) else ""
+        parts.append(Part(TOOL_RESULT, text, message, call_id, tool, failed))
+
+
+def wants_json(output_format: Raw) -> bool:
+    """Every API names JSON in its setting for structured output: `json_schema`, `json_object`, `application/json`."""
+    return b"json" in bytes(output_format)
 
 
 def forced_tool(choice: object) -> str | None:
