@@ -190,3 +190,14 @@ def test_every_page_of_an_agent_is_fetched_and_an_idle_agent_is_found(data_dir, 
     assert read_report("tools")[0]["idle_profile"].evidence.endswith("none to watch.")
     monkeypatch.setenv("ELEVENLABS_API_KEY", "wrong")
     assert "401" in turnmeter("import", "elevenlabs:agent_phone", status=2).stderr
+
+
+@pytest.mark.parametrize(("begun", "calls"), [(2, 3), (5, 4)])
+def test_generations_that_were_dropped_are_billed_too(begun, calls):
+    [(model, one)] = answer(0, 0)["llm_usage"]["model_usage"].items()
+    counts = {name: {key: value * begun for key, value in part.items()} for name, part in one.items()}
+    talk = conversation()
+    talk["metadata"]["charging"] = {"llm_usage": {"initiated_generation": {"model_usage": {model: counts}}}}
+    imported(talk)
+    [found] = values("SELECT count(*), sum(input_tokens), sum(cost_usd) FROM calls")
+    assert found == pytest.approx((calls, 6400 * begun, 0.00643 * begun))

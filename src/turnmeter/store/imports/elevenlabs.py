@@ -90,9 +90,19 @@ class _Entry(Struct):
         return None if seconds is None else round(msgspec.convert(seconds, Seconds, strict=False) * 1000, 1)
 
 
+class _Generations(Struct):
+    initiated_generation: _LlmUsage | None = None
+
+
+class _Charging(Struct):
+    llm_usage: _Generations | None = None
+    llm_price: Annotated[float, Meta(ge=0, lt=2**40)] | None = None
+
+
 class _Metadata(Struct):
     start_time_unix_secs: Seconds
     conversation_initiation_source: str | None = None
+    charging: _Charging | None = None
 
 
 class _Conversation(Struct):
@@ -105,7 +115,7 @@ class _Conversation(Struct):
 
 
 # The JavaScript SDK writes the same keys in camel case.
-_RECORDS = _Tokens, _ModelUsage, _LlmUsage, _Tool, _Agent, _Entry, _Metadata, _Conversation
+_RECORDS = _Tokens, _ModelUsage, _LlmUsage, _Tool, _Agent, _Entry, _Generations, _Charging, _Metadata, _Conversation
 _KEYS = ["elapsed_time", *(name for record in _RECORDS for name in record.__struct_fields__)]
 _SNAKE = {re.sub("_(.)", lambda match: match[1].upper(), name): name for name in _KEYS}
 _parse = json.JSONDecoder(object_pairs_hook=lambda pairs: {_SNAKE.get(k, k): v for k, v in pairs}).raw_decode
@@ -206,7 +216,35 @@ def _events(conversation: _Conversation) -> list[Event]:
             if tool.tool_has_been_called is not False:
                 request = asked.get(tool.request_id)
                 made.append(_run(tool, request, stock, event_id=f"{key}-{number}-{index}", **shared))
+    calls = [event for event in made if isinstance(event, Call)]
+    if calls and (dropped := _dropped_generations(conversation.metadata, calls, f"{key}-dropped")):
+        made.append(dropped)
     return made
+
+
+def _dropped_generations(metadata: _Metadata, calls: list[Call], event_id: str) -> Call | None:
+    """Every generation that was begun is billed, but the transcript has only those that were kept.
+
+    The rest are known only as a sum, so they are one cancelled call in no turn. Source: `llm_price` in
+    elevenlabs/types/conversation_charging_common_model.py, and llm_category_usage.py beside it.
+    """
+    charging = metadata.charging or _Charging()
+    rest = _call(
+        _Entry("agent", llm_usage=(charging.llm_usage or _Generations()).initiated_generation),
+        **{name: getattr(calls[-1], name) for name in ("run_id", "started_at", "conversation_id", "agent", "labels")},
+    )
+    rest.event_id, rest.outcome, rest.usage_by_model = event_id, "cancelled", ()
+    if rest.usage:
+        for name in ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "reasoning_tokens"):
+            kept = sum(getattr(call.usage, name) or 0 for call in calls if call.usage)
+            setattr(rest.usage, name, max((getattr(rest.usage, name) or 0) - kept, 0))
+    billed_usd = charging.llm_price or rest.reported_cost_usd
+    kept_usd = [call.reported_cost_usd for call in calls if call.usage]
+    rest.reported_cost_usd = None
+    if billed_usd and None not in kept_usd:
+        rest.reported_cost_usd = max(round(billed_usd - sum(filter(None, kept_usd)), 9), 0)
+    has_tokens = rest.usage and (rest.usage.input_tokens or rest.usage.output_tokens)
+    return rest if has_tokens or rest.reported_cost_usd else None
 
 
 def _call(entry: _Entry, **shared: Any) -> Call:
