@@ -15,7 +15,7 @@ import tracemalloc
 from collections.abc import Callable
 
 import turnmeter
-from turnmeter.recorder import admission, attempts
+from turnmeter.recorder import context
 from turnmeter.wire.routes import find_route
 
 CALLS = 15
@@ -37,7 +37,7 @@ def call_ms(parts: list[str]) -> float:
     body = json.dumps({"model": "gpt-4o", "messages": [{"role": "user", "content": part} for part in parts]}).encode()
     route = find_route("POST", "/v1/chat/completions")
     start = time.process_time()
-    attempt = attempts.begin(route, "api.openai.com", {}, body, None)
+    attempt = context.begin(route, "api.openai.com", {}, body, None)
     attempt.respond(200, {"content-type": "application/json"}, None)
     attempt.feed(REPLY)
     attempt.end()
@@ -60,7 +60,6 @@ def compare(layout: Callable[[list[str]], list[str]], size: int) -> tuple[float,
 def main() -> None:
     with turnmeter.turn(agent="solo"):
         call_ms([message()])
-    print(f"observers in a program with no deliveries: {len(admission.prompt_observers)}")
     print(f"{'layout':12} {'messages':>8} {'plain ms':>9} {'checked ms':>10} {'ratio':>6} {'added us/message':>17}")
     for name, layout in LAYOUTS.items():
         for size in (30, 300, 3000):

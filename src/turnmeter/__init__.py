@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from turnmeter.api.turn import turn
     from turnmeter.budgets import BudgetExceeded
     from turnmeter.hooks import install, uninstall
-    from turnmeter.recorder.alerts import on_alert
+    from turnmeter.recorder.live import on_alert
 
 __all__ = [
     "BudgetExceeded",
@@ -32,7 +32,7 @@ _HOMES = {
     "RetriesExhausted": "api.retry",
     "asgi": "api.asgi",
     "install": "hooks",
-    "on_alert": "recorder.alerts",
+    "on_alert": "recorder.live",
     "retry": "api.retry",
     "should_compact": "api.compaction",
     "tool": "api.tool",

@@ -59,7 +59,7 @@ class _Session:
     def recording(self, on_call: Callable[["Call"], None]) -> Iterator[None]:
         from turnmeter import hooks
         from turnmeter.events.calls import Call
-        from turnmeter.recorder.writer import writer
+        from turnmeter.recorder.live import writer
 
         with ExitStack() as undo:
             if not hooks.ensure_recording():
@@ -149,7 +149,7 @@ def _lacks_usage(call: "Call") -> bool:
 
 @contextmanager
 def _listening(kind: type, hear: Callable[[Any], None]) -> Iterator[None]:
-    from turnmeter.recorder.writer import writer
+    from turnmeter.recorder.live import writer
 
     writer.listeners.append(listener := lambda event: hear(event) if isinstance(event, kind) else None)
     try:
@@ -163,7 +163,7 @@ def _as_one_turn(name: str, marker: Any) -> Iterator[None]:
     """Async plugins run a test in a context of their own, so the turn is made visible to every context."""
     from turnmeter.api.turn import turn
     from turnmeter.events.turns import Breach
-    from turnmeter.recorder.scopes import current_scope, scope_finders
+    from turnmeter.recorder.context import current_scope, scope_finders
 
     if marker.args or not any(key.startswith("max_") for key in marker.kwargs):
         raise pytest.UsageError(f"{_MARKER} takes limits by name, such as max_calls=3")

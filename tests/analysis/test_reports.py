@@ -42,6 +42,7 @@ def test_a_receipt():
 turn t1  answer  support
 4 calls   3.2 s   $0.6000   300 tokens in, 30 out
 m   2026-05-28 20:26:40 UTC   run 20260528-202640-a3f9
+session st1
 
 #  cause            result             in  cached  out    time     cost
 1  first            429 rate_limit      -       -    -  100 ms        -

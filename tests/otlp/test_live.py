@@ -17,7 +17,7 @@ from support.provider import HOLD, Provider, Raw
 from support.spans import ACCEPTED, imported, sent_to, spans_in
 
 import turnmeter
-from turnmeter.recorder import export
+from turnmeter.recorder import live
 
 tracer = TracerProvider().get_tracer("app")
 
@@ -33,7 +33,7 @@ def backend(monkeypatch):
 
 def stop_exporting():
     os.environ.pop("TURNMETER_OTLP_ENDPOINT", None)
-    export.start_if_configured()
+    live.configure()
 
 
 def ids(span):

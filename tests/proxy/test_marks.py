@@ -13,8 +13,7 @@ from support.clients import ask, chat_body, openai_client
 from support.provider import Fail, Say, events
 from support.proxy import Proxy
 
-from turnmeter.proxy.marks import MAX_TURNS, MarkedTurns
-from turnmeter.recorder.scopes import current_scope
+from turnmeter.proxy.marks import MAX_TURNS, MarkedTurns, read
 
 
 def test_an_id_makes_one_turn_of_unrelated_calls_and_holds_it_to_its_budget(provider):
@@ -65,8 +64,8 @@ def test_the_same_request_from_another_machine_is_no_resend(provider, data_dir):
 
 
 def turn_of(turns, headers):
-    with turns.entered(headers):
-        return current_scope().turn
+    with turns.scope_of(read(headers, {})) as scope:
+        return scope.turn
 
 
 def test_only_the_turns_used_most_recently_are_remembered():

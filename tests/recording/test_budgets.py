@@ -18,7 +18,7 @@ from support.provider import Call, Fail, Raw, Say
 
 import turnmeter
 from turnmeter import BudgetExceeded
-from turnmeter.recorder import alerts
+from turnmeter.recorder.live import recorder
 
 each_stack = pytest.mark.parametrize("name", stacks.STACKS)
 ANSWER = Say(json.dumps({"name": "Ada", "age": 36}))
@@ -215,7 +215,7 @@ def test_alerts_go_to_logging_a_callback_and_a_webhook_off_the_calling_thread(pr
         for _ in range(3):
             with turnmeter.turn("<!channel>", max_calls=1, action="alert"):
                 ask(client), ask(client), ask(client)
-        alerts.outbox.flush()
+        recorder.alerts.outbox.flush()
     assert len(provider.requests) == 9
     assert recorded.column("stopped", "breach") == [False] * 3
     assert heard == [("budget_calls", "turnmeter-alerts")]

@@ -95,7 +95,7 @@ def test_a_previous_response_id_continues_the_turn(provider, recorded):
     second = create(model=GPT, input=[output], previous_response_id=first.id)
     create(model=GPT, input="thanks", previous_response_id=second.id)
     assert recorded.turns() == [["first", "tool_result"], ["first"]]
-    assert recorded()[1]["tool_results"] == [{"tool": "weather", "chars": 5}]
+    assert recorded()[1]["tool_results"] == [{"tool": "weather", "chars": 5, "untimed": True}]
 
 
 def test_a_tool_result_finds_its_turn_when_the_history_was_trimmed(provider, recorded):

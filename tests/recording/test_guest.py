@@ -111,7 +111,7 @@ def test_a_method_that_an_instrumentor_has_wrapped_is_still_hooked(provider, req
 def test_a_thread_runs_in_its_turn_beside_sentry(first):
     program = f"""
 import threading, sentry_sdk, turnmeter
-from turnmeter.recorder.scopes import current_scope
+from turnmeter.recorder.context import current_scope
 turnmeter.install()
 {first}
 sentry_sdk.init(dsn="", auto_enabling_integrations=False)

@@ -9,9 +9,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from turnmeter.recorder.long_bodies import MIN_BYTES, read_long_body
+from turnmeter.recorder.long_bodies import MIN_BYTES, LongBodies
 from turnmeter.recorder.prompts import prompt_of
 from turnmeter.wire.routes import find_route, read_request
+
+read_long_body = LongBodies().read
 
 PADDING = "x" * MIN_BYTES
 

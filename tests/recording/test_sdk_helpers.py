@@ -39,7 +39,7 @@ def test_anthropics_tool_runner_is_one_turn_with_the_tools_that_its_thread_holds
     assert (recorded.column("tool_count"), recorded.column("system_chars")) == ([1] * 3, [9] * 3)
     assert recorded.column("server_history") == [None, True, True]
     assert recorded.column("cache_break") == [None] * 3
-    assert recorded()[1]["tool_results"] == [{"tool": "weather", "chars": 5}]
+    assert recorded()[1]["tool_results"] == [{"tool": "weather", "chars": 5, "untimed": True}]
 
 
 def test_the_tools_of_a_thread_that_another_process_began_are_unknown(provider, recorded):

@@ -32,7 +32,7 @@ from support.provider import Call, Fail
 from websockets.sync.client import connect
 
 import turnmeter
-from turnmeter.recorder import scopes
+from turnmeter.recorder import context
 
 
 def over_asgi(app):
@@ -214,7 +214,7 @@ def test_a_streamed_response_is_held_to_the_turn_that_made_it(provider, recorded
 
 @pytest.fixture
 def a_minute_later(monkeypatch):
-    monkeypatch.setattr(scopes, "_LINGER_SECONDS", 0.0)
+    monkeypatch.setattr(context, "LINGER_SECONDS", 0.0)
 
 
 @pytest.mark.filterwarnings("ignore:StreamingHttpResponse must consume")

@@ -39,8 +39,8 @@ from tools.test_elevenlabs_import import conversation
 from turnmeter.catalog import documents, shapes
 from turnmeter.errors import TurnmeterError
 from turnmeter.otlp import protobuf
-from turnmeter.recorder import attempts, sockets
-from turnmeter.recorder.writer import writer
+from turnmeter.recorder import context, sockets
+from turnmeter.recorder.live import recorder, writer
 from turnmeter.segments import encode_line
 from turnmeter.store.imports import events_in
 from turnmeter.store.lines import decode_line
@@ -149,7 +149,7 @@ def recording(target):
         try:
             target(choose)
         finally:
-            attempts.wind_up()
+            recorder.wind_up()
         assert not writer._lost, "internal_error"
         for event in events:
             check(event)
@@ -162,7 +162,7 @@ def http(choose):
     path, sent, reply = choose.one_of(exchanges())
     for _ in range(1 + choose.below(3)):  # a later call may be taken for a repeat, or for the next step
         route = find_route("POST", path)
-        if attempt := route and attempts.begin(route, "host", {}, choose.body(sent), None):
+        if attempt := route and context.begin(route, "host", {}, choose.body(sent), None):
             body, encoding = choose.body(reply), choose.one_of([None] * 9 + ["gzip", "br", "zstd"])
             body = choose.damaged(gzip.compress(body, mtime=0)) if encoding == "gzip" else body
             attempt.respond(choose.one_of([200] * 5 + [400, 500]), {}, encoding)

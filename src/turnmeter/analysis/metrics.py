@@ -142,7 +142,7 @@ def _turns(store: Store, names: Mapping[str, str], now_s: float) -> list[Row]:
             SELECT
                 epoch(started_at) AS started_s, duration_ms, ended, turn_name, calls, input_tokens, output_tokens,
                 usage_missing, turn_id
-            FROM turns
+            FROM turn_totals
             WHERE parent_turn_id IS NULL
         ) AS outermost
         WHERE ended OR started_s + duration_ms / 1000 < {idle_since}

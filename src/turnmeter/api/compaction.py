@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.calls import Usage
-from turnmeter.recorder.scopes import working_turn
-from turnmeter.recorder.writer import writer
+from turnmeter.recorder.context import working_turn
+from turnmeter.recorder.live import writer
 from turnmeter.report import counted
 from turnmeter.segments import data_directory
 

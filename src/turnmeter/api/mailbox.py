@@ -8,14 +8,14 @@ from turnmeter import hooks
 from turnmeter.api.turn import turn
 from turnmeter.events.deliveries import DeliveryUpdate
 from turnmeter.recorder.clock import timestamp
+from turnmeter.recorder.context import current_scope
+from turnmeter.recorder.live import recorder, writer
 from turnmeter.recorder.mail.inboxes import Inbox, Message, delivery_id
 from turnmeter.recorder.mail.names import agent_name
 from turnmeter.recorder.mail.readings import taking_turn
 from turnmeter.recorder.mail.texts import Fingerprint
-from turnmeter.recorder.process import lock, new_id
+from turnmeter.recorder.process import new_id
 from turnmeter.recorder.recent import Recent
-from turnmeter.recorder.scopes import current_scope
-from turnmeter.recorder.writer import writer
 
 _MAX_AGENTS = 1024
 
@@ -97,8 +97,8 @@ class Mailbox:
 
     def _inbox(self, agent: str) -> Inbox:
         name = agent_name(str(agent))
-        with lock:
-            return self._inboxes.use(name, lambda: Inbox(self._team, name))
+        with recorder.lock:
+            return self._inboxes.use(name, lambda: Inbox(recorder, self._team, name))
 
 
 def _message(message_id: str, sender: str, text: str) -> Message:

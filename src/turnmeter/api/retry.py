@@ -14,8 +14,9 @@ from turnmeter import hooks
 from turnmeter.budgets import BudgetExceeded
 from turnmeter.events.turns import Rejection
 from turnmeter.recorder.clock import timestamp
-from turnmeter.recorder.scopes import Region, Rejected, Scope, current_scope, framework_scope
-from turnmeter.recorder.writer import writer
+from turnmeter.recorder.live import writer
+from turnmeter.recorder.regions import Region, framework_region
+from turnmeter.recorder.scopes import Rejected, Scope
 
 F = TypeVar("F", bound=Callable[..., Any])
 Errors = type[Exception] | tuple[type[Exception], ...]
@@ -85,7 +86,8 @@ class Attempt:
         hooks.ensure_recording()
         self._policy = policy
         self._reasons: list[str] = []
-        self._scope, self._opened_turn = framework_scope("retry", None, current_scope())
+        region = framework_region("retry", None)
+        self._scope, self._opened_turn = region.scope, region.closes_turn
 
     def next(self, managed: tenacity.AttemptManager) -> "Attempt":
         self._managed = managed
@@ -110,7 +112,7 @@ class Attempt:
         except (RetriesExhausted, BudgetExceeded) as final:
             self._region.__exit__(type(final), final, None)
             raise
-        self._region.step_out()
+        self._region.suspend()
         return bool(self._managed.__exit__(kind, error, traceback))
 
     def _reject(self, error: BaseException) -> None:

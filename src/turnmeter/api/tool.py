@@ -5,7 +5,7 @@ from functools import partial, wraps
 from typing import Any, TypeVar, cast, overload
 
 from turnmeter import hooks
-from turnmeter.hooks.patches import enclose
+from turnmeter.recorder.regions import enclose
 from turnmeter.recorder.tool_runs import ToolTimer
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -1,6 +1,5 @@
 """`turnmeter.turn`."""
 
-import inspect
 import sys
 from collections.abc import Callable, Hashable, Mapping
 from functools import wraps
@@ -9,10 +8,11 @@ from typing import Any, Literal, TypeVar, cast
 
 from turnmeter import hooks
 from turnmeter.budgets import Budget
-from turnmeter.hooks.patches import enclose
-from turnmeter.recorder.generators import async_generator_in_region, generator_in_region
-from turnmeter.recorder.scopes import Region, Scope, current_scope, scope_variable
-from turnmeter.recorder.turns import MAX_LABELS, Origin, open_turn, short_name
+from turnmeter.recorder.context import current_scope, scope_variable
+from turnmeter.recorder.live import recorder
+from turnmeter.recorder.regions import Region, in_region
+from turnmeter.recorder.scopes import Scope
+from turnmeter.recorder.turns import MAX_LABELS, Origin, Turn, short_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -58,29 +58,43 @@ class turn:
                 max_calls=max_calls, max_tokens=max_tokens, max_usd=max_usd, max_seconds=max_seconds, action=action
             )
         self._regions: dict[Region, Hashable] = {}
+        self._ended: Turn | None = None
 
     @property
     def id(self) -> str:
-        """The id of the turn that is open, for logs and for `turnmeter show`."""
-        return self._region_here().scope.turn.id
+        """The id of the turn that is open, or else of the one that ended last, for logs and for `turnmeter show`."""
+        return self._turn().id
 
     @property
     def link(self) -> str:
         """What another process gives as `join`: the ids of the open turn and of those around it."""
-        opened = self._region_here().scope.turn
+        opened = self._turn()
         return _LINK_SEPARATOR.join((*opened.outer_ids, opened.id))
+
+    def _turn(self) -> Turn:
+        if self._regions:
+            return self._region_here().scope.turn
+        if self._ended is None:
+            raise RuntimeError("a turn has no id until its `with` block is entered")
+        return self._ended
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process has opened no turn."""
+        return {**vars(self), "_regions": {}, "_ended": None}
 
     def _open(self, default_name: str | None = None) -> Region:
         if not hooks.ensure_recording() and self._budget:
             hooks.install()  # a budget must hold even where the user forgot to record
-        outer = current_scope()
+        name = self._name or default_name
+        outer = _enclosing(current_scope(), name)
         origin: Origin = "joined" if self._join else "marked"
-        opened = open_turn(origin, self._name or default_name, outer.turn if outer else None, self._budget)
+        opened = recorder.turns.open(origin, name, outer.turn if outer else None, self._budget)
         if self._join:  # the caller's turn keeps its own place, whatever turn is open here
-            opened.outer_ids, opened.id = self._join[:-1], self._join[-1]
+            opened.outer_ids, opened.id, opened.session_id = self._join[:-1], self._join[-1], None
         opened.agent = self._agent or (outer.agent if outer else None)
         opened.labels = {**(opened.labels or {}), **self._labels} or None
-        hooks.follow_workers()
+        if session := self._labels.get("session"):
+            opened.name_session(session)
         return Region(Scope(opened, opened.agent, outer), closes_turn=True)
 
     def _region_here(self) -> Region:
@@ -101,6 +115,7 @@ class turn:
         # An abandoned generator is closed in anyone's context, so only its frame says whose turn is ending.
         own = [region for region, opened_by in self._regions.copy().items() if opened_by == block]
         del self._regions[region := own[-1] if own else self._region_here()]
+        self._ended = region.scope.turn
         region.__exit__(None, error, None)
 
     def __enter__(self) -> "turn":
@@ -119,11 +134,16 @@ class turn:
         def open_region(*args: Any, **kwargs: Any) -> Region:
             return self._open(function.__name__)
 
-        if inspect.isgeneratorfunction(function):
-            return cast(F, wraps(function)(generator_in_region(function, open_region)))
-        if inspect.isasyncgenfunction(function):
-            return cast(F, wraps(function)(async_generator_in_region(function, open_region)))
-        return cast(F, wraps(function)(enclose(function, open_region, None)))
+        return cast(F, wraps(function)(in_region(function, open_region)))
+
+
+def _enclosing(scope: Scope | None, name: str | None) -> Scope | None:
+    """Work inherits the context of whatever started it. A turn that has ended takes in no more, bar its response's."""
+    while scope and scope.turn.closed_at is not None and not scope.answers:
+        scope = scope.outer
+    if scope and scope.turn.name == name and scope.turn.outer and scope.turn.outer.closed_at is not None:
+        return None  # a job that starts its next run just before it ends
+    return scope
 
 
 def _calling_frame() -> Hashable:

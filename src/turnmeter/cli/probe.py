@@ -9,7 +9,7 @@ from turnmeter.analysis.hops.probes import named_probes
 from turnmeter.analysis.topics import hop
 from turnmeter.cli.output import emit, json_option, working
 from turnmeter.errors import TurnmeterError
-from turnmeter.hooks.mcp.probe import probe
+from turnmeter.hooks.libraries.mcp.probe import probe
 from turnmeter.report import Report
 from turnmeter.store import Filter, Store
 

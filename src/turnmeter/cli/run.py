@@ -44,9 +44,9 @@ def _check_settings() -> None:
     if settings.settings_file():
         from turnmeter.otlp.options import configured
         from turnmeter.prices import PriceList
-        from turnmeter.recorder.alerts import configure_alerts
+        from turnmeter.recorder.live import recorder
 
-        for read in (configure_alerts, configured, PriceList.from_settings):
+        for read in (recorder.alerts.configure, configured, PriceList.from_settings):
             read()
 
 

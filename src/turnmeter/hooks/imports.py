@@ -1,39 +1,48 @@
-"""Calls back when a module has been imported."""
+"""Calls back when a module is imported."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 
 class ImportWatcher:
-    def __init__(self, on_import: Callable[[ModuleType, str], None]) -> None:
-        self._on_import = on_import
-        self._watched: dict[str, str] = {}
+    def __init__(self) -> None:
+        self._watched: dict[str, Callable[[ModuleType], None]] = {}
+        self._packages: dict[str, Callable[[str], None] | None] = {}  # None once it has been met
         self._finding: set[str] = set()
 
     @property
     def watching(self) -> bool:
-        return bool(self._watched)
+        return bool(self._packages)
 
-    def watch(self, modules: dict[str, str]) -> None:
-        """Each module comes with a value to call back with. Those already imported are told at once."""
-        if modules.keys() <= self._watched.keys():
-            return
-        self._watched.update(modules)
-        if self not in sys.meta_path:
-            sys.meta_path.insert(0, self)
-        for name in modules:
+    def watch(self, modules: Mapping[str, Callable[[ModuleType], None]]) -> None:
+        """Call back after each module's import, or at once if it is imported already."""
+        for name in self._add(modules, self._watched):
             if module := sys.modules.get(name):
                 self._imported(name, module)
 
+    def watch_packages(self, packages: Mapping[str, Callable[[str], None]]) -> None:
+        """Call back before each package's import, in time to watch its modules."""
+        for name in self._add(packages, self._packages):
+            if name in sys.modules:
+                self._meet(name)
+
+    def _add(self, callbacks: Mapping[str, Any], known: dict[str, Any]) -> list[str]:
+        new = {name: callback for name, callback in callbacks.items() if name not in known}
+        known.update(new)
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+        return list(new)
+
     def stop(self) -> None:
         self._watched.clear()
+        self._packages.clear()
         sys.meta_path[:] = [finder for finder in sys.meta_path if finder is not self]
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        if name not in self._watched or name in self._finding:  # another watcher may ask us in turn
+        if not (name in self._watched or self._packages.get(name)) or name in self._finding:  # or we are asked in turn
             return None
         self._finding.add(name)
         try:
@@ -41,13 +50,20 @@ class ImportWatcher:
             spec = next(filter(None, (finder.find_spec(name, path, target) for finder in finders)), None)
         finally:
             self._finding.discard(name)
-        if spec and hasattr(spec.loader, "exec_module"):
+        if spec:
+            self._meet(name)
+        if spec and name in self._watched and hasattr(spec.loader, "exec_module"):
             spec.loader = _Loader(spec.loader, lambda module: self._imported(name, module))  # type: ignore[assignment]
         return spec
 
+    def _meet(self, name: str) -> None:
+        if meet := self._packages.get(name):
+            self._packages[name] = None
+            meet(name)
+
     def _imported(self, name: str, module: ModuleType) -> None:
         if name in self._watched:
-            self._on_import(module, self._watched[name])
+            self._watched[name](module)
 
 
 class _Loader:

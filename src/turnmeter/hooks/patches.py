@@ -4,15 +4,17 @@ import inspect
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import wraps
+from functools import partial, wraps
 from types import ModuleType
 from typing import Any
 
 from turnmeter.budgets import BudgetExceeded
+from turnmeter.recorder.context import current_scope
+from turnmeter.recorder.live import writer
 from turnmeter.recorder.process import warn_once
-from turnmeter.recorder.writer import not_observed
-
-Function = Callable[..., Any]
+from turnmeter.recorder.regions import Function as Function
+from turnmeter.recorder.regions import Region, enclose, framework_region, in_region
+from turnmeter.recorder.scopes import Rejected
 
 _TRANSPORTS = ("httpx", "httpx2", "aiohttp", "urllib3", "websockets", "lm15")
 
@@ -67,22 +69,32 @@ def around(
     patch(owner, name, lambda original: enclose(original, entering, noting))
 
 
-def enclose(function: Function, enter: Callable[..., AbstractContextManager[Any]], result: Function | None) -> Function:
-    def plain(*args: Any, **kwargs: Any) -> Any:
-        with enter(*args, **kwargs) as entered:
-            value = function(*args, **kwargs)
-            if result and entered:
-                result(entered, value)
-            return value
+def runs(owner: Any, names: str, open_region: Callable[..., Region]) -> None:
+    """Each function, of any kind, is a framework's run, in the region that `open_region` makes of its arguments."""
+    for name in names.split():
+        opening = tolerant(open_region, getattr(owner, name).__module__)
+        patch(owner, name, partial(in_region, open_region=partial(_or_unnamed, opening)))
 
-    async def awaited(*args: Any, **kwargs: Any) -> Any:
-        with enter(*args, **kwargs) as entered:
-            value = await function(*args, **kwargs)
-            if result and entered:
-                result(entered, value)
-            return value
 
-    return awaited if inspect.iscoroutinefunction(function) else plain
+def _or_unnamed(open_region: Callable[..., Region | None], /, *args: Any, **kwargs: Any) -> Region:
+    return open_region(*args, **kwargs) or framework_region(None, None)
+
+
+def summarises(owner: Any, names: str) -> None:
+    """The calls that each function makes are a summariser's."""
+
+    def open_region(*args: Any, **kwargs: Any) -> Region:
+        region = framework_region("summary", None)
+        region.scope.summariser = True
+        return region
+
+    runs(owner, names, open_region)
+
+
+def reject_next(layer: str, error_type: str = "validation") -> None:
+    """The running agent's next call asks again."""
+    if scope := current_scope():
+        scope.rejections[:] = [Rejected(layer, error_type, scope.agent)]
 
 
 def tolerant(ours: Function, module: str, otherwise: object = None) -> Function:
@@ -103,7 +115,7 @@ def tolerant(ours: Function, module: str, otherwise: object = None) -> Function:
 def warn_changed(module: str) -> None:
     package = module.partition(".")[0]
     if package in _TRANSPORTS:  # so that no report or gate takes what is missing for a clean zero
-        return not_observed(f"hook_{package}", f"This version of {package}")
+        return writer.not_observed(f"hook_{package}", f"This version of {package}")
     consequence = "calls that reach a hooked HTTP library are still recorded, with turns inferred"
     return warn_once(f"hook_{package}", f"this version of {package} could not be hooked in full; {consequence}")
 

@@ -3,8 +3,9 @@
 from collections.abc import Hashable
 from typing import Any
 
-from turnmeter.recorder.attempts import Attempt, begin
-from turnmeter.recorder.writer import internal_error
+from turnmeter.recorder.attempts import Attempt
+from turnmeter.recorder.context import begin
+from turnmeter.recorder.live import writer
 from turnmeter.wire.routes import Route
 
 
@@ -16,7 +17,7 @@ def begin_plain(route: Route, host: str | None, headers: Any, body: Any, worker:
         elif hasattr(body, "getvalue"):
             body = body.getvalue()
     except Exception as error:
-        internal_error(error)
+        writer.internal_error(error)
         return None
     return begin(route, host, text_headers, bytes(body) if isinstance(body, bytes | bytearray) else None, worker)
 

@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from typing import Any
 
 from turnmeter.hooks.patches import Function
-from turnmeter.hooks.workers import this_task, this_thread
 from turnmeter.recorder.attempts import Attempt
+from turnmeter.recorder.context import this_task, this_thread
 
 Begin = Callable[[Any, Hashable], Attempt | None]
 Attach = Callable[[Any, Attempt, "Tap"], None]  # puts a tap on a response

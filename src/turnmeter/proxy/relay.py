@@ -3,7 +3,6 @@
 import asyncio
 import os
 from collections.abc import Mapping
-from contextlib import nullcontext
 
 import aiohttp
 from aiohttp import web
@@ -13,10 +12,10 @@ from turnmeter.budgets import BudgetExceeded
 from turnmeter.proxy import marks
 from turnmeter.proxy.refusals import error_response
 from turnmeter.proxy.upstreams import Upstream
-from turnmeter.recorder import attempts
 from turnmeter.recorder.attempts import PROXY_HEADER, Attempt
+from turnmeter.recorder.live import recorder
 from turnmeter.recorder.process import new_event_id
-from turnmeter.recorder.scopes import requester
+from turnmeter.recorder.scopes import Caller
 from turnmeter.wire.routes import Route, find_route
 
 MAX_BODY_BYTES = 128 * 2**20
@@ -100,10 +99,11 @@ class Relay:
         self, upstream: Upstream, request: web.BaseRequest, route: Route, body: bytes, ours: Mapping[str, str]
     ) -> Attempt | None:
         legible = None if "content-encoding" in request.headers else body
-        requester.set(request.remote)  # the machine, since a pool may send a retry down any of its connections
         try:
-            with self._turns.entered(ours) if ours else nullcontext():
-                attempt = attempts.begin(route, upstream.host, request.headers, legible, worker=None)
+            with self._turns.scope_of(marks.read(ours, request.headers)) as scope:
+                # The requester is the machine, since a pool may send a retry down any of its connections.
+                caller = Caller(scope, requester=request.remote)
+                attempt = recorder.begin(route, upstream.host, request.headers, legible, caller)
         except BudgetExceeded as error:
             raise _Refusal(400, "budget_exceeded", str(error)) from None
         if attempt:

@@ -14,14 +14,12 @@ from functools import partial
 from aiohttp import web
 
 from turnmeter import hooks
-from turnmeter.budgets import Budget, configured_budgets
+from turnmeter.budgets import Budget
 from turnmeter.errors import TurnmeterError
+from turnmeter.hooks.libraries import load_all
 from turnmeter.proxy.relay import MAX_HEADER_BYTES, Relay
 from turnmeter.proxy.upstreams import LOOPBACK, Upstream, proxy_exemption
-from turnmeter.recorder import export
-from turnmeter.recorder.alerts import configure_alerts
-from turnmeter.recorder.turns import set_budgets
-from turnmeter.recorder.writer import writer
+from turnmeter.recorder.live import configure, recorder, writer
 
 _DRAIN_SECONDS = 600  # as long as the SDKs wait for a reply
 _ORPHAN_SECONDS = 2  # for what a finished program left running
@@ -82,9 +80,8 @@ def beside_program(upstreams: Mapping[str, Upstream], budget: Budget | None, run
 @contextmanager
 def _recording(budget: Budget | None, run_id: str | None = None) -> Iterator[None]:
     hooks.uninstall()  # under `turnmeter run`, our own requests to the upstream would be recorded as well
-    set_budgets(configured_budgets() + ([budget] if budget else []))
-    configure_alerts()
-    export.start_if_configured()
+    configure([budget] if budget else [])
+    recorder.libraries.add(*load_all())
     try:
         writer.start()
     except ValueError as error:

@@ -1,106 +1,167 @@
 """What is settled before a call is sent: its cause, its turn, whether the budget allows it, and its input's split."""
 
-import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Mapping
 
 from turnmeter.events.calls import Call
 from turnmeter.recorder import prefixes
-from turnmeter.recorder.catalogs import NO_TOOLS, UNKNOWN_TOOLS, catalog_of
-from turnmeter.recorder.causes import FIRST, Why, explain
+from turnmeter.recorder.attempts import Attempt
+from turnmeter.recorder.catalogs import NO_TOOLS, UNKNOWN_TOOLS, Catalogs
+from turnmeter.recorder.causes import FIRST, Causes
 from turnmeter.recorder.clock import ms_between
-from turnmeter.recorder.conversations import conversations, is_open_ended
-from turnmeter.recorder.ledgers import Ledger
-from turnmeter.recorder.process import lock, new_id
+from turnmeter.recorder.conversations import Conversations
+from turnmeter.recorder.libraries import Libraries
+from turnmeter.recorder.parents import Parents, is_summariser
+from turnmeter.recorder.process import new_id
 from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt
-from turnmeter.recorder.scopes import Scope, current_scope, last_turn, requester
+from turnmeter.recorder.scopes import Caller, Served
+from turnmeter.recorder.sequels import Why
 from turnmeter.recorder.steps import Step
-from turnmeter.recorder.tool_results import read_tool_results
-from turnmeter.recorder.turns import NO_TURN, Turn, open_turn
-from turnmeter.wire.request import MEDIA_CHARS, Request
-
-# Each sees a call's prompt just before it is sent, and may fill in fields of its event.
-prompt_observers: list[Callable[[Prompt, Call], None]] = []
+from turnmeter.recorder.tool_results import mark_untimed, read_command_output, read_tool_results
+from turnmeter.recorder.turns import Turn, Turns
+from turnmeter.wire.request import MEDIA_CHARS, USER, Request
 
 
-def admit_call(
-    call: Call, request: Request, prompt: Prompt, headers: Mapping[str, str], worker: Hashable
-) -> tuple[Step, tuple[Ledger, ...]]:
-    """Fills in `call`, and counts it in the ledgers that are returned. Raises `BudgetExceeded`."""
-    scope = current_scope()
-    agent = scope.agent if scope else None
-    catalog = catalog_of(request, agent) if request.tools or request.unread else NO_TOOLS
-    system, user, media, results, replies, tool_calls = prompt.chars
-    instructions = prompt.system
-    if request.inherits:
-        held = conversations.named(request.follows)
-        catalog = held.catalog if held else UNKNOWN_TOOLS
-        if held:
-            instructions, system = held.system, held.system_chars + system
-    history = user + replies + tool_calls
-    step = Step(
-        request.model,
-        request.forced_tool,
-        request.follows,
-        catalog,
-        instructions,
-        system,
-        prompt.history,
-        prompt.history[-DIGEST_BYTES:] if prompt.new else prompt.asked,
-        catalog.chars + system + results + history,
-        worker,
-        requester.get(),
-        NO_TURN,  # until its cause is known
-    )
-    with lock:
-        why = explain(step, prompt, scope, headers)
-        earlier = why.after
-        turn = step.turn = _turn_for(why, scope) if scope or earlier else open_turn("inferred")
-        ledgers = turn.admit(call, agent, refusable=not request.unasked)
-        if earlier:
-            _follow(earlier, step, prompt, why)
-            call.wait_ms = ms_between(earlier.ended, time.monotonic())
+class Admission:
+    def __init__(self, turns: Turns, conversations: Conversations, libraries: Libraries) -> None:
+        self._turns = turns
+        self._conversations = conversations
+        self._causes = Causes(conversations, libraries)
+        self._parents = Parents(conversations)
+        self._catalogs = Catalogs(turns.writer, turns.clock)
+        self._openings = prefixes.Openings()
+
+    def admit_call(self, attempt: Attempt, prompt: Prompt, headers: Mapping[str, str], caller: Caller) -> None:
+        """Fills in the attempt and its call, which it counts in the turn's ledgers. Raises `BudgetExceeded`."""
+        call, request, scope = attempt.call, attempt.request, caller.scope
+        agent = scope.agent if scope else None
+        step = attempt.step = self._measure(call, request, prompt, caller)
+        with self._turns.lock:
+            now = self._turns.clock.monotonic()
+            why = self._place(step, prompt, caller, self._causes.explain(step, prompt, caller, headers, now), now)
+            turn, earlier = step.turn, why.after
+            attempt.turn, caller.last, step.cause = turn, step, why.cause
+            if earlier and not earlier.failure:
+                self._end_wait(earlier, prompt)
+            attempt.ledgers = turn.admit(call, agent, refusable=not request.unasked)
+            if earlier:
+                _follow(earlier, step, prompt, why)
+                call.wait_ms = ms_between(earlier.ended, now)
+            else:
+                step.conversation_id = new_id() if scope or turn.opening else turn.id
+                step.prefix = self._openings.compare_with_last_alike(step, prompt)
+            turn.opening = turn.opening or prompt.history
+            if why is not FIRST:
+                _describe_sequel(call, prompt, why, turn)
+        call.cause, call.conversation_id, call.summariser = why.cause, step.conversation_id, step.summariser
+        call.cache_break, call.rewritten_message, call.stable_prefix_chars = step.prefix
+        if step.catalog.count:
+            call.catalog_id, call.catalog_chars = self._catalogs.written_id(step.catalog), step.catalog.chars
+        if agent and scope and (watcher := scope.watcher_of(agent)):
+            attempt.on_end = watcher(prompt, call)
+
+    def admit_embedding(self, attempt: Attempt, prompt: Prompt, caller: Caller) -> None:
+        """An embedding spends the budget of the turn that it is made in, but opens none."""
+        call = attempt.call
+        call.embedding, call.new_input_chars = True, prompt.new_input_chars
+        if scope := caller.scope:
+            with self._turns.lock:
+                attempt.turn, attempt.ledgers = scope.turn, scope.turn.admit(call, scope.agent, refusable=True)
+
+    def _measure(self, call: Call, request: Request, prompt: Prompt, caller: Caller) -> Step:
+        agent = caller.scope.agent if caller.scope else None
+        catalog = self._catalogs.of(request, agent) if request.tools or request.unread else NO_TOOLS
+        system, user, media, results, replies, tool_calls = prompt.chars
+        instructions, history, new = prompt.system, user + replies + tool_calls, prompt.new
+        if request.inherits:
+            held = self._conversations.named(request.follows)
+            catalog = held.catalog if held else UNKNOWN_TOOLS
+            if held:
+                instructions, system = held.system, held.system_chars + system
+        call.tool_count, call.system_chars, call.tool_result_chars = catalog.count, system, results
+        call.new_input_chars, call.history_chars = prompt.new_input_chars, history - prompt.new_input_chars
+        if media:
+            call.media_count = media // MEDIA_CHARS
+        if request.follows:
+            call.server_history = True
+        if (cap := request.max_output_tokens) and 0 < cap < 2**31:
+            call.max_output_tokens = cap
+        step = Step(
+            request.model,
+            request.forced_tool,
+            request.structured or request.forced_tool is not None,
+            request.follows,
+            catalog,
+            instructions,
+            system,
+            prompt.history,
+            prompt.history[-DIGEST_BYTES:] if new else prompt.asked,
+            catalog.chars + system + results + history,
+            caller.worker,
+            caller.requester,
+            self._turns.none,
+        )
+        if len(new) > 1 and new[-1].kind == USER:
+            step.before_note = prompt.history[-2 * DIGEST_BYTES : -DIGEST_BYTES]
+        return step
+
+    def _place(self, step: Step, prompt: Prompt, caller: Caller, why: Why, now: float) -> Why:
+        """Give a step its turn, and the turn its session. Returns the cause, which its place may have changed."""
+        scope, earlier = caller.scope, why.after
+        if (
+            (earlier and earlier.summariser and why.cause != "first")
+            or (scope and scope.summariser)
+            or (earlier and prompt.new_input_chars and is_summariser(prompt))
+        ):
+            step.summariser = True
+        if scope and not (scope.turn.is_new_run() and scope.turn.outer is None):
+            step.turn = scope.turn
+        elif earlier and why.cause != "first" and earlier.turn.is_open_ended():
+            if why.doubtful and earlier.turn.is_spent():
+                why = Why("first", earlier)
+                step.turn = scope.turn if scope else self._turns.open("inferred")
+            else:
+                step.turn, step.parent = scope.turn if scope else earlier.turn, earlier.parent
+                if scope:
+                    scope.turn.resume(earlier.turn)
         else:
-            step.conversation_id = new_id() if scope else turn.id
-            step.prefix = prefixes.compare_with_last_alike(step, prompt)
-        if why is not FIRST:
-            call.provoked_by, call.layer = why.provoked_by, why.layer
-            if why.cause == "tool_result":
-                call.tool_results = read_tool_results(prompt, earlier, turn, agent)
-    if turn.origin == "inferred":
-        last_turn.set((turn, step.requester))
-    call.cause, call.conversation_id = why.cause, step.conversation_id
-    call.cache_break, call.rewritten_message, call.stable_prefix_chars = step.prefix
-    call.tool_count, call.system_chars, call.tool_result_chars = catalog.count, system, results
-    call.new_input_chars, call.history_chars = prompt.new_input_chars, history - prompt.new_input_chars
-    if catalog.count:
-        call.catalog_id, call.catalog_chars = catalog.written_id(), catalog.chars
-    if media:
-        call.media_count = media // MEDIA_CHARS
-    if request.follows:
-        call.server_history = True
-    if (cap := request.max_output_tokens) and 0 < cap < 2**31:
-        call.max_output_tokens = cap
-    for observe in prompt_observers:
-        observe(prompt, call)
-    return step, ledgers
+            why = self._place_opening(step, prompt, caller, why, now)
+        if earlier and earlier.turn is not step.turn:
+            step.turn.continue_session(earlier.turn)
+        return why
 
+    def _place_opening(self, step: Step, prompt: Prompt, caller: Caller, why: Why, now: float) -> Why:
+        """A call that opens a line of conversation: in a turn of its own, unless an open one has caused it."""
+        scope, served = caller.scope, caller.requester
+        parent = self._parents.of_summary(step, prompt, now) if self._conversations.summaries else None
+        if parent is None and why.after is None:
+            parent = self._parents.of_new_conversation(step, prompt, caller, now)
+            step.summariser = step.summariser or (parent is not None and is_summariser(prompt))
+        turn = None
+        if parent and parent.joins_turn and not (parent.doubtful and parent.step.turn.is_spent()):
+            turn, step.parent = parent.step.turn, parent.step if parent.in_tool else parent.step.parent
+            if parent.rejected:
+                why = Why("reask", parent.step, "validation")
+        if scope:
+            step.turn = scope.turn
+            if turn and turn.origin == "inferred":
+                scope.turn.nest_in(turn)
+                self._turns.apply_rules(scope.turn)
+        elif isinstance(served, Served) and served.in_progress:
+            step.turn = served.turn = turn or served.turn or self._turns.open("inferred")
+        else:
+            step.turn = turn or self._turns.open("inferred")
+        if parent:
+            step.turn.continue_session(parent.step.turn)
+        return why
 
-def admit_embedding(call: Call, prompt: Prompt) -> tuple[Turn | None, tuple[Ledger, ...]]:
-    """An embedding spends the budget of the turn that it is made in, but opens none."""
-    call.embedding, call.new_input_chars = True, prompt.new_input_chars
-    if scope := current_scope():
-        with lock:
-            return scope.turn, scope.turn.admit(call, scope.agent, refusable=True)
-    return None, ()
-
-
-def _turn_for(why: Why, scope: Scope | None) -> Turn:
-    continued = why.after.turn if why.after and why.cause != "first" and is_open_ended(why.after.turn) else None
-    if scope is None:
-        return continued or open_turn("inferred")
-    if continued and scope.turn.origin == "framework" and not scope.turn.used and scope.turn.outer is None:
-        scope.turn.resume(continued)
-    return scope.turn
+    def _end_wait(self, earlier: Step, prompt: Prompt) -> None:
+        """Its tools have answered, whether or not this call is now allowed."""
+        if earlier.sequel is None:
+            earlier.sequel = hash(prompt.history)
+        if earlier.tool_calls:
+            self._conversations.stop_waiting(earlier)
+            if earlier.guesses:
+                self._parents.confirm(earlier)
 
 
 def _follow(earlier: Step, step: Step, prompt: Prompt, why: Why) -> None:
@@ -109,4 +170,16 @@ def _follow(earlier: Step, step: Step, prompt: Prompt, why: Why) -> None:
         step.prefix = earlier.prefix  # a failed attempt cached nothing
     else:
         step.prefix = prefixes.compare_with_earlier(step, prompt, earlier)
+    step.runs_commands = why.command is not None or (earlier.runs_commands and why.cause != "first")
     earlier.answered, earlier.history = True, None
+
+
+def _describe_sequel(call: Call, prompt: Prompt, why: Why, turn: Turn) -> None:
+    call.provoked_by, call.layer = why.provoked_by, why.layer
+    if why.cause == "tool_result":
+        if why.command:
+            call.tool_results = read_command_output(prompt, why.command, turn, call.agent)
+        else:
+            call.tool_results = read_tool_results(prompt, why.after, turn, call.agent)
+        if why.after:
+            mark_untimed(call.tool_results, why.after)

@@ -1,15 +1,16 @@
 """Alerts as they happen: to `logging`, to callbacks and to a webhook, off the calling thread and rate-limited."""
 
 import os
-import time
 from collections.abc import Callable
 from functools import partial
+from threading import RLock
 
 import msgspec
 
 from turnmeter import settings
+from turnmeter.recorder.clock import Clock
 from turnmeter.recorder.outbox import Outbox
-from turnmeter.recorder.process import lock, warn_once
+from turnmeter.recorder.process import warn_once
 
 _MAX_KINDS = 32  # of rule and turn name, limited apart; the rest share one limit
 _WEBHOOK_SECONDS = 5
@@ -29,48 +30,52 @@ class AlertSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     interval_seconds: float = 60
 
 
-_settings = AlertSettings()
-_callbacks: list[Callable[[Alert], object]] = []
-_limits: dict[tuple[str, str | None], tuple[float, int]] = {}  # when the next may go, and how many were held
+class Alerts:
+    """Silent until it is configured, as nobody is to be paged about a log of the past."""
 
+    def __init__(self, clock: Clock, lock: RLock) -> None:
+        self._clock, self._lock = clock, lock
+        self._settings: AlertSettings | None = None
+        self._callbacks: list[Callable[[Alert], object]] = []
+        self._limits: dict[tuple[str, str | None], tuple[float, int]] = {}  # when the next may go, and how many wait
+        self.outbox = Outbox("alerts", self._deliver, capacity=256)
 
-def on_alert(callback: Callable[[Alert], object]) -> Callable[[Alert], object]:
-    """Call `callback` with each alert, on a thread of ours. Also a decorator."""
-    _callbacks.append(callback)
-    return callback
+    def configure(self) -> None:
+        self._settings = settings.section("alerts", AlertSettings, AlertSettings())
+        self._limits.clear()
 
+    def subscribe(self, callback: Callable[[Alert], object]) -> Callable[[Alert], object]:
+        """Call `callback` with each alert, on a thread of ours. Also a decorator."""
+        self._callbacks.append(callback)
+        return callback
 
-def configure_alerts() -> None:
-    global _settings
-    _settings = settings.section("alerts", AlertSettings, AlertSettings())
-    _limits.clear()
-
-
-def alert(rule: str, message: str, turn_id: str, turn_name: str | None, agent: str | None) -> None:
-    now = time.monotonic()
-    with lock:
-        kind = (rule, turn_name) if (rule, turn_name) in _limits or len(_limits) < _MAX_KINDS else (rule, None)
-        not_before, held = _limits.get(kind, (now, 0))
-        if now < not_before:
-            _limits[kind] = not_before, held + 1
+    def send(self, rule: str, message: str, turn_id: str, turn_name: str | None, agent: str | None) -> None:
+        if self._settings is None:
             return
-        _limits[kind] = now + _settings.interval_seconds, 0
-    turn = " ".join(filter(None, (turn_id[:8], turn_name)))
-    text = f"turn {turn} {message}" + (f" ({held} more like this since the last alert)" if held else "")
-    outbox.put(Alert(rule=rule, message=text, turn_id=turn_id, turn_name=turn_name, agent=agent, suppressed=held))
+        now, limits = self._clock.monotonic(), self._limits
+        with self._lock:
+            kind = (rule, turn_name) if (rule, turn_name) in limits or len(limits) < _MAX_KINDS else (rule, None)
+            not_before, held = limits.get(kind, (now, 0))
+            if now < not_before:
+                limits[kind] = not_before, held + 1
+                return
+            limits[kind] = now + self._settings.interval_seconds, 0
+        turn = " ".join(filter(None, (turn_id[:8], turn_name)))
+        text = f"turn {turn} {message}" + (f" ({held} more like this since the last alert)" if held else "")
+        self.outbox.put(
+            Alert(rule=rule, message=text, turn_id=turn_id, turn_name=turn_name, agent=agent, suppressed=held)
+        )
 
-
-def _deliver(alerts: list[Alert]) -> None:
-    url = os.environ.get("TURNMETER_WEBHOOK_URL") or _settings.webhook_url
-    destinations: list[Callable[[Alert], object]] = [_log, *_callbacks]
-    if url:
-        destinations.append(partial(_post, url))
-    for send in destinations:
-        for each in alerts:
-            try:
-                send(each)
-            except Exception as error:  # one destination's failure must not silence the others
-                warn_once("alert_failed", f"an alert could not be delivered: {type(error).__name__}")
+    def _deliver(self, alerts: list[Alert]) -> None:
+        destinations: list[Callable[[Alert], object]] = [_log, *self._callbacks]
+        if url := os.environ.get("TURNMETER_WEBHOOK_URL") or (self._settings and self._settings.webhook_url):
+            destinations.append(partial(_post, url))
+        for send in destinations:
+            for each in alerts:
+                try:
+                    send(each)
+                except Exception as error:  # one destination's failure must not silence the others
+                    warn_once("alert_failed", f"an alert could not be delivered: {type(error).__name__}")
 
 
 def _log(alert: Alert) -> None:
@@ -87,6 +92,3 @@ def _post(url: str, alert: Alert) -> None:
     body = msgspec.json.encode({"text": text, "mrkdwn": False, "alert": alert})
     request = urllib.request.Request(url, body, {"content-type": "application/json"})
     urllib.request.urlopen(request, timeout=_WEBHOOK_SECONDS).close()
-
-
-outbox = Outbox("alerts", _deliver, capacity=256)

@@ -1,36 +1,26 @@
-"""One attempt, from its request to its event. This is all that a hook or the proxy needs.
+"""One attempt, from its request to its event. Nothing here raises, and each way of finishing may be called again."""
 
-Beginning one raises only `BudgetExceeded`. Nothing else here raises, and each way of finishing may be called again.
-"""
-
-import os
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
-from time import monotonic
 
 from msgspec import Struct
 
-from turnmeter.budgets import BudgetExceeded
 from turnmeter.events.calls import Amendment, Call, Outcome
 from turnmeter.recorder import prefixes
-from turnmeter.recorder.admission import admit_call, admit_embedding
-from turnmeter.recorder.clock import ms_between, timestamp
-from turnmeter.recorder.conversations import conversations
+from turnmeter.recorder.clock import ms_between
+from turnmeter.recorder.conversations import Conversations
 from turnmeter.recorder.hops.hosted import HostedCalls
 from turnmeter.recorder.ledgers import Ledger
-from turnmeter.recorder.long_bodies import MIN_BYTES, read_long_body
-from turnmeter.recorder.process import lock, warn_once
-from turnmeter.recorder.prompts import Prompt, opening_fingerprint, prompt_of
-from turnmeter.recorder.scopes import last_turn
+from turnmeter.recorder.process import warn_once
+from turnmeter.recorder.prompts import opening_of
 from turnmeter.recorder.steps import Step
-from turnmeter.recorder.turns import Turn
-from turnmeter.recorder.writer import internal_error, writer
+from turnmeter.recorder.turns import Turn, Turns
 from turnmeter.wire.framing import Damaged, TooLarge
 from turnmeter.wire.reply import Reply, identifier
-from turnmeter.wire.request import ABSENT, Request
+from turnmeter.wire.request import Request
 from turnmeter.wire.response import Response, open_response
-from turnmeter.wire.routes import POLL, Route, read_request
+from turnmeter.wire.routes import POLL
 
 # On a response from `turnmeter proxy`: the id of its own event for the call, a space, and the upstream's host.
 PROXY_HEADER = "turnmeter-proxy"
@@ -38,23 +28,25 @@ PROXY_HEADER = "turnmeter-proxy"
 _REDIRECTS = frozenset((301, 302, 303, 307, 308))
 _is_response_id = re.compile(r"[\w.:/=+-]{1,128}", re.ASCII).fullmatch
 
-_in_flight: dict["Attempt", bool] = {}
-
 
 class Attempt(Struct, gc=False, eq=False):
     call: Call
-    turn: Turn | None
-    _request: Request
-    _step: Step | None
-    _ledgers: tuple[Ledger, ...]
-    _started: float
+    request: Request
+    _turns: Turns
+    _conversations: Conversations
+    _in_flight: dict["Attempt", bool]
+    started: float = 0
+    turn: Turn | None = None
+    step: Step | None = None
+    ledgers: tuple[Ledger, ...] = ()
+    on_end: Callable[[Call], None] | None = None
     _response: Response | None = None
     _hosted: HostedCalls | None = None
     _unreadable: bool = False
 
     @property
     def finished(self) -> bool:
-        return self not in _in_flight
+        return self not in self._in_flight
 
     def respond(
         self, status: int, headers: Mapping[str, str], encoding: str | None, may_be_proxied: bool = True
@@ -63,11 +55,11 @@ class Attempt(Struct, gc=False, eq=False):
         call = self.call
         call.status = status
         if call.stream:
-            call.first_byte_ms = ms_between(self._started, monotonic())
+            call.first_byte_ms = ms_between(self.started, self._turns.clock.monotonic())
         try:
             if may_be_proxied and (proxied := headers.get(PROXY_HEADER)):
                 call.proxy_event_id, call.host = map(identifier, proxied.partition(" ")[::2])
-            self._response = open_response(self._request, status, headers, encoding)
+            self._response = open_response(self.request, status, headers, encoding)
         except Exception as error:
             self._give_up_reading(error)
 
@@ -81,9 +73,9 @@ class Attempt(Struct, gc=False, eq=False):
     def _hear(self, reply: Reply) -> None:
         """A stream has told more."""
         if self.call.first_token_ms is None and reply.has_output:
-            self.call.first_token_ms = ms_between(self._started, monotonic())
+            self.call.first_token_ms = ms_between(self.started, self._turns.clock.monotonic())
         if reply.hosted_marks:
-            self._hosted = self._hosted or HostedCalls(self.call)
+            self._hosted = self._hosted or HostedCalls(self.call, self._turns.writer, self._turns.clock)
             self._hosted.take_marks(reply)
         if reply.ended:  # before the program sees this chunk, and perhaps acts on it or dies
             self.end()
@@ -94,11 +86,11 @@ class Attempt(Struct, gc=False, eq=False):
         self._response, self._unreadable = None, True
         if isinstance(error, TooLarge):
             return warn_once("too_large", "a reply was too large to read; its call is kept without its usage")
-        return internal_error(error)
+        return self._turns.writer.internal_error(error)
 
     def cancel(self) -> None:
         """The program has let go of the response."""
-        if self in _in_flight:
+        if self in self._in_flight:
             self.end("cancelled")
 
     def fail(self, error: BaseException) -> None:
@@ -110,10 +102,10 @@ class Attempt(Struct, gc=False, eq=False):
 
     def end(self, unless_complete: Outcome = "error", raised: str | None = None) -> None:
         """No more of the response will arrive."""
-        if not _in_flight.pop(self, False):  # atomic, as another thread or the collector may end it too
+        if not self._in_flight.pop(self, False):  # atomic, as another thread or the collector may end it too
             return
-        call, response, self._response, now = self.call, self._response, None, monotonic()
-        call.duration_ms = ms_between(self._started, now)
+        call, response, self._response, now = self.call, self._response, None, self._turns.clock.monotonic()
+        call.duration_ms = ms_between(self.started, now)
         try:
             reply = response.end() if response else Reply()
         except Exception as error:
@@ -128,16 +120,18 @@ class Attempt(Struct, gc=False, eq=False):
             if call.status in _REDIRECTS:  # the request that follows is the call
                 self._uncount()
             elif call.api == POLL:
-                _amend(call, reply)
+                self._amend(reply)
             else:
-                with lock:
-                    if self._step:
-                        self._remember(self._step, reply, now)
-                    if self._ledgers and self.turn:
-                        self.turn.settle(self._ledgers, call)
-                writer.write(call)
+                with self._turns.lock:
+                    if self.step:
+                        self._remember(self.step, reply, now)
+                    if self.ledgers and self.turn:
+                        self.turn.settle(self.ledgers, call)
+                self._turns.writer.write(call)
+                if self.on_end:
+                    self.on_end(call)
         except Exception as error:
-            internal_error(error)
+            self._turns.writer.internal_error(error)
 
     def _judge(self, reply: Reply, unless_complete: Outcome, raised: str | None) -> None:
         """The outcome of a call that has no whole answer."""
@@ -152,8 +146,8 @@ class Attempt(Struct, gc=False, eq=False):
                 call.usage.output_tokens = call.usage.reasoning_tokens = None  # only a count so far
 
     def _uncount(self) -> None:
-        with lock:
-            for ledger in self._ledgers:
+        with self._turns.lock:
+            for ledger in self.ledgers:
                 ledger.calls -= not self.call.embedding
 
     def _remember(self, step: Step, reply: Reply, now: float) -> None:
@@ -161,10 +155,10 @@ class Attempt(Struct, gc=False, eq=False):
         step.ended = now
         # A stream that the program stopped reading was an answer; one that it never began to get was not.
         if call.outcome == "ok" or (call.outcome == "cancelled" and reply.has_output):
-            step.opening, step.stop_reason = opening_fingerprint(reply.opening), reply.stop_reason
-            step.ids = call.response_id, reply.first_call_id, self._request.conversation
-            step.tool_calls, step.first_call_id = reply.tool_calls, reply.first_call_id
-            step.turn.awaits_tools = reply.tool_calls != ()
+            step.opening, step.stop_reason = opening_of(reply.opening), reply.stop_reason
+            step.ids = call.response_id, reply.first_call_id, self.request.conversation
+            step.tool_calls, step.first_call_id, step.arguments = reply.tool_calls, reply.first_call_id, reply.arguments
+            step.turn.awaits_tools = reply.tool_calls != () or step.parent is not None
             if reply.stop_reason == "refusal":  # which is sent again like a failure, usually to another model
                 step.failure = "refusal"
         else:
@@ -172,71 +166,25 @@ class Attempt(Struct, gc=False, eq=False):
             step.turn.failed_at = now
         if call.usage:
             prefixes.note_cache_use(step, call, call.usage)
-        conversations.add(step)
+        self._conversations.add(step)
 
-
-def begin(
-    route: Route, host: str | None, headers: Mapping[str, str], body: bytes | None, worker: Hashable
-) -> Attempt | None:
-    """None if this is no model call. `worker` is a thread's id, a weak reference to a task or greenlet, or None."""
-    try:
-        if body and len(body) >= MIN_BYTES and (found := read_long_body(route, body)):
-            return begin_read(*found, host, headers, worker)
-        request = read_request(route, body)
-        return begin_read(request, prompt_of(request.parts), host, headers, worker) if request else None
-    except BudgetExceeded:
-        raise
-    except Exception as error:
-        internal_error(error)
-        return None
-
-
-def begin_read(
-    request: Request, prompt: Prompt, host: str | None, headers: Mapping[str, str], worker: Hashable
-) -> Attempt:
-    call, step = Call(started_at=0), None
-    call.api, call.host, call.model, call.stream = request.api, host, _model_name(request.model), request.stream
-    if call.api == "embeddings":
-        turn, ledgers = admit_embedding(call, prompt)
-    elif call.api == POLL:
-        turn, ledgers = None, ()
-    else:
-        step, ledgers = admit_call(call, request, prompt, headers, worker)
-        turn = step.turn
-    request.parts, request.tools = [], ABSENT  # the text is not needed again
-    call.started_at = timestamp()
-    _in_flight[attempt := Attempt(call, turn, request, step, ledgers, monotonic())] = True
-    return attempt
-
-
-def wind_up() -> None:
-    """Record what is still in flight as cancelled, and forget the conversations."""
-    for attempt in list(_in_flight):
-        attempt.cancel()
-    with lock:
-        conversations.clear()
-    last_turn.set((None, None))
+    def _amend(self, reply: Reply) -> None:
+        """Fetching an ordinary stored response again is no spend."""
+        poll = self.call
+        if poll.response_id and reply.background and reply.ended:
+            self._turns.writer.write(Amendment(**{name: getattr(poll, name) for name in Amendment.__struct_fields__}))
 
 
 def _describe(call: Call, reply: Reply) -> None:
     if isinstance(reply.response_id, str) and _is_response_id(reply.response_id):
         call.response_id = reply.response_id
-    call.model = _model_name(reply.model) or call.model
+    call.model = model_name(reply.model) or call.model
     call.service_tier, call.stop_reason = identifier(reply.service_tier), reply.stop_reason
     call.usage, call.usage_by_model, call.reported_cost_usd = reply.usage, reply.usage_by_model, reply.reported_cost_usd
     call.context_tokens, call.compaction = reply.context_tokens, reply.compaction
     call.tool_calls, call.reply_chars = reply.tool_calls, reply.chars
 
 
-def _amend(poll: Call, reply: Reply) -> None:
-    """Fetching an ordinary stored response again is no spend."""
-    if poll.response_id and reply.background and reply.ended:
-        writer.write(Amendment(**{name: getattr(poll, name) for name in Amendment.__struct_fields__}))
-
-
 @lru_cache(maxsize=256)
-def _model_name(name: str | None) -> str | None:
+def model_name(name: str | None) -> str | None:
     return name if name and len(name) <= 256 and name.isprintable() else None
-
-
-os.register_at_fork(after_in_child=_in_flight.clear)

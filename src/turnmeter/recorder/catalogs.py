@@ -8,10 +8,10 @@ from xxhash import xxh3_64_intdigest
 
 from turnmeter.events import calls as events
 from turnmeter.events.calls import DeclaredTool
-from turnmeter.recorder.clock import timestamp
+from turnmeter.recorder.clock import Clock
 from turnmeter.recorder.process import new_id
 from turnmeter.recorder.recent import Recent
-from turnmeter.recorder.writer import writer
+from turnmeter.recorder.writer import Writer
 from turnmeter.wire.framing import UNREADABLE
 from turnmeter.wire.request import Request
 from turnmeter.wire.tools import Tool, read_tools
@@ -29,37 +29,40 @@ class Catalog:
         self.chars = sum(map(len, in_prompt))
         self.in_order = xxh3_64_intdigest(b"".join(in_prompt))
         self.in_any_order = xxh3_64_intdigest(b"".join(sorted(in_prompt)))
-        self._tools = tuple(
-            DeclaredTool(name=t.name, chars=len(t.definition), deferred=t.deferred) for t in tools or ()
-        )
-        self._id: str | None = None
-        self._written_in = -1
-
-    def written_id(self) -> str | None:
-        if self._written_in != writer.segment_number:
-            self._id, self._written_in = new_id(), writer.segment_number
-            writer.write(events.Catalog(started_at=timestamp(), catalog_id=self._id, tools=self._tools))
-        return self._id
+        self.tools = tuple(DeclaredTool(name=t.name, chars=len(t.definition), deferred=t.deferred) for t in tools or ())
+        self.id: str | None = None
+        self.written_in = -1  # the number of the segment
 
 
 NO_TOOLS, UNKNOWN_TOOLS = Catalog([]), Catalog(None)
-_known: Recent[int, Catalog] = Recent(_MAX_CATALOGS)
-_dumped: set[tuple[int, str | None]] = set()
-_dump_path = os.environ.get(CATALOG_FILE_VARIABLE)
 
 
-def catalog_of(request: Request, agent: str | None) -> Catalog:
-    if request.unread:
-        return UNKNOWN_TOOLS
-    fingerprint = xxh3_64_intdigest(request.tools)
-    if (catalog := _known.get(fingerprint)) is None:
-        try:
-            catalog = _known[fingerprint] = Catalog(read_tools(request.tools))
-        except UNREADABLE:  # such as a description cut in the middle of an emoji
+class Catalogs:
+    def __init__(self, writer: Writer, clock: Clock) -> None:
+        self._writer, self._clock = writer, clock
+        self._known: Recent[int, Catalog] = Recent(_MAX_CATALOGS)
+        self._dumped: set[tuple[int, str | None]] = set()
+        self._dump_path = os.environ.get(CATALOG_FILE_VARIABLE)
+
+    def of(self, request: Request, agent: str | None) -> Catalog:
+        if request.unread:
             return UNKNOWN_TOOLS
-    if _dump_path and catalog.count and (fingerprint, agent) not in _dumped:
-        _dumped.add((fingerprint, agent))
-        with open(_dump_path, "ab", buffering=0) as file:
-            tools = bytes(request.tools).replace(b"\n", b" ")
-            file.write(encode({"api": request.dialect or request.api, "agent": agent, "tools": Raw(tools)}) + b"\n")
-    return catalog
+        fingerprint = xxh3_64_intdigest(request.tools)
+        if (catalog := self._known.get(fingerprint)) is None:
+            try:
+                catalog = self._known[fingerprint] = Catalog(read_tools(request.tools))
+            except UNREADABLE:  # such as a description cut in the middle of an emoji
+                return UNKNOWN_TOOLS
+        if self._dump_path and catalog.count and (fingerprint, agent) not in self._dumped:
+            self._dumped.add((fingerprint, agent))
+            with open(self._dump_path, "ab", buffering=0) as file:
+                tools = Raw(bytes(request.tools).replace(b"\n", b" "))
+                file.write(encode({"api": request.dialect or request.api, "agent": agent, "tools": tools}) + b"\n")
+        return catalog
+
+    def written_id(self, catalog: Catalog) -> str | None:
+        if catalog.written_in != self._writer.segment_number:
+            catalog.id, catalog.written_in = new_id(), self._writer.segment_number
+            event = events.Catalog(started_at=self._clock.timestamp(), catalog_id=catalog.id, tools=catalog.tools)
+            self._writer.write(event)
+        return catalog.id

@@ -1,7 +1,6 @@
 """Finds the earlier call that a request follows from, without ever merging two conversations."""
 
 import threading
-import time
 import weakref
 from collections import deque
 from itertools import islice
@@ -12,53 +11,74 @@ from turnmeter.recorder.turns import Turn
 
 MAX_STEPS = 4096
 _MAX_CANDIDATES = 512
+_MAX_WAITING = 512
+_MAX_SUMMARIES = 32
+_MAX_UNANSWERED_PARTS = 6
 _RESEND_SECONDS = 120.0
 _SDK_RETRY_SECONDS = 900.0
 _UNIQUE_ID_CHARS = 12  # some servers number every conversation's tool calls from call_0
+
+_Index = dict[bytes, list[Step]]
 
 
 class Conversations:
     """The latest finished calls. The caller holds the lock."""
 
     def __init__(self) -> None:
-        self.clear()
-
-    def clear(self) -> None:
-        self.failures: dict[bytes, list[Step]] = {}
-        self._successes: dict[bytes, list[Step]] = {}
+        self.failures: _Index = {}  # each index is by the digest of a request's last part
+        self.waiting: dict[Step, None] = {}  # for their tools' results
+        self.summaries: deque[Step] = deque(maxlen=_MAX_SUMMARIES)  # that no call has taken up yet
+        self._successes: _Index = {}
+        self._before_notes: _Index = {}  # by the part before the last, which may be a note that is not kept
         self._by_id: dict[str, Step] = {}
         self._steps: deque[Step] = deque()
 
+    def clear(self) -> None:
+        for held in vars(self).values():
+            held.clear()
+
     def add(self, step: Step) -> None:
         (self.failures if step.failure else self._successes).setdefault(step.last_input, []).append(step)
+        if step.before_note and not step.failure:
+            self._before_notes.setdefault(step.before_note, []).append(step)
         for key in step.ids:
             if key:
                 self._by_id[key] = step
+        if step.summariser and step.opening:
+            self.summaries.append(step)
+        elif step.tool_calls and not step.forced_tool:
+            self.waiting[step] = None
+            if len(self.waiting) > _MAX_WAITING:
+                self.stop_waiting(next(iter(self.waiting)))
         self._steps.append(step)
         if len(self._steps) > MAX_STEPS:
             self._forget(self._steps.popleft())
 
+    def stop_waiting(self, step: Step) -> None:
+        self.waiting.pop(step, None)
+        step.arguments = ""
+
     def _forget(self, step: Step) -> None:
-        index = self.failures if step.failure else self._successes
-        alike = index[step.last_input]
-        del alike[0]
-        if not alike:
-            del index[step.last_input]
+        _drop_oldest(self.failures if step.failure else self._successes, step.last_input)
+        if step.before_note and not step.failure:
+            _drop_oldest(self._before_notes, step.before_note)
         for key in step.ids:
             if key and self._by_id.get(key) is step:
                 del self._by_id[key]
+        if step.tool_calls:
+            self.stop_waiting(step)
 
     def named(self, key: str | None) -> Step | None:
         return self._by_id.get(key) if key else None
 
-    def repeated_by(self, step: Step, turn: Turn | None, sdk_retry: bool) -> Step | None:
+    def repeated_by(self, step: Step, turn: Turn | None, now: float, sdk_retry: bool) -> Step | None:
         """The failed call that `step` sends again. The same prompt from a worker running beside it is no repeat."""
-        since = time.monotonic() - (_SDK_RETRY_SECONDS if sdk_retry else _RESEND_SECONDS)
+        since = now - (_SDK_RETRY_SECONDS if sdk_retry else _RESEND_SECONDS)
         from_elsewhere = None
         for failed in islice(reversed(self.failures[step.last_input]), _MAX_CANDIDATES):
             if failed.answered or failed.ended < since or not _may_repeat(failed, step, turn):
                 continue
-            same = (failed.history, failed.system, failed.follows) == (step.history, step.system, step.follows)
+            same = _is_same_request(failed, step)
             # Another provider spells the same history differently.
             if failed.worker == step.worker and (same or failed.model != step.model):
                 return failed
@@ -66,12 +86,26 @@ class Conversations:
                 from_elsewhere = failed
         return from_elsewhere
 
+    def sent_again_by(self, step: Step) -> Step | None:
+        """The latest answered call, if `step` is the very same request."""
+        alike = self._successes.get(step.last_input)
+        return alike[-1] if alike and _is_same_request(alike[-1], step) and alike[-1].model == step.model else None
+
     def asked_again_by(self, step: Step, prompt: Prompt) -> Step | None:
-        """The call whose request this one repeats with one more message, leaving out the rejected answer."""
+        """The call whose request this one repeats with one more message, leaving out the answer."""
         earlier = prompt.history[:-DIGEST_BYTES]
         alike = islice(reversed(self._successes.get(earlier[-DIGEST_BYTES:], ())), _MAX_CANDIDATES)
         open_ones = [each for each in alike if each.history == earlier and not each.answered]
         return max(open_ones, key=lambda each: each.worker == step.worker, default=None)
+
+    def abandoned_by(self, prompt: Prompt) -> Step | None:
+        """The failed call that this request goes on from with new messages, such as an apology and a question."""
+        history = prompt.history
+        for end in range(len(history) - DIGEST_BYTES, 0, -DIGEST_BYTES)[:_MAX_UNANSWERED_PARTS]:
+            alike = self.failures.get(history[end - DIGEST_BYTES : end])
+            if alike and alike[-1].history == history[:end]:
+                return alike[-1]
+        return None
 
     def answered_by(self, step: Step, prompt: Prompt, turn: Turn | None) -> Step | None:
         """The call whose reply this request quotes, or names by id."""
@@ -81,15 +115,23 @@ class Conversations:
             return None
         opening, call = prompt.quoted_reply()
         call_id = call.call_id if call else None
-        candidates = self._successes.get(prompt.asked, [])[: -_MAX_CANDIDATES - 1 : -1]
         by_id = self.named(call_id)
+        is_ours = by_id and by_id.worker == step.worker and (turn is None or by_id.turn is turn)
+        if is_ours and by_id and by_id.history and prompt.history.startswith(by_id.history):
+            return by_id  # as in most tool loops; nothing could rank higher
+        candidates = self._successes.get(prompt.asked, [])[: -_MAX_CANDIDATES - 1 : -1]
+        if self._before_notes:
+            candidates += self._before_notes.get(prompt.asked, [])[: -_MAX_CANDIDATES - 1 : -1]
         if by_id and (
             by_id.last_input == prompt.asked or (len(call_id or "") >= _UNIQUE_ID_CHARS and not by_id.answered)
         ):
             candidates.insert(0, by_id)
         best, best_rank = None, (False,) * 5
         for earlier in candidates:
-            extends = earlier.history is not None and prompt.history.startswith(earlier.history)
+            kept = earlier.history
+            if kept is not None and earlier.before_note == prompt.asked != earlier.last_input:
+                kept = kept[:-DIGEST_BYTES]
+            extends = kept is not None and prompt.history.startswith(kept)
             same_turn, same_worker = turn is None or earlier.turn is turn, earlier.worker == step.worker
             near = earlier.turn is turn or same_worker
             if call_id and earlier.first_call_id:
@@ -97,7 +139,7 @@ class Conversations:
             elif call:
                 quotes = earlier.tool_calls[:1] == (call.tool,) and (extends or near)
             else:
-                quotes = opening is not None and opening == earlier.opening
+                quotes = bool(opening) and opening == earlier.opening
             if quotes or (extends and near and not earlier.answered):
                 rank = (extends, quotes, same_turn, not earlier.answered, same_worker)
                 if rank > best_rank:
@@ -107,19 +149,22 @@ class Conversations:
         return best
 
 
-conversations = Conversations()
+def _drop_oldest(index: _Index, key: bytes) -> None:
+    alike = index[key]
+    del alike[0]
+    if not alike:
+        del index[key]
+
+
+def _is_same_request(one: Step, other: Step) -> bool:
+    return (one.history, one.system, one.follows) == (other.history, other.system, other.follows)
 
 
 def _may_repeat(failed: Step, step: Step, turn: Turn | None) -> bool:
     earlier = failed.turn
-    if turn is None or (turn.origin == "framework" and not turn.used):
-        return is_open_ended(earlier) and failed.requester == step.requester
+    if turn is None or turn.is_new_run():
+        return earlier.is_open_ended() and failed.requester == step.requester
     return (earlier.outer_ids or (earlier.id,))[0] == (turn.outer_ids or (turn.id,))[0]
-
-
-def is_open_ended(turn: Turn) -> bool:
-    """Only the user's own `turn()` is known to have ended when it closed."""
-    return turn.origin == "inferred" or (turn.origin == "framework" and turn.closed_at is not None)
 
 
 def _has_finished(worker: object) -> bool:

@@ -36,45 +36,47 @@ class _Lists(Struct, gc=False):
 
 
 _decode_lists = Decoder(_Lists).decode
-_latest_sizes: Recent[int, int] = Recent(_MAX_CONVERSATIONS)  # by opening
-_endings: Recent[int, None] = Recent(4 * _MAX_CONVERSATIONS)  # they rule out a size without hashing all of it
-_summaries: Recent[tuple[str, int], Summary] = Recent(_MAX_CONVERSATIONS)  # by API and digest
 
 
-def find(api: str, body: bytes, end: int) -> Head | None:
-    """A known head before `end`. None for messages that are new, since most of those are never sent again."""
-    key = _LIST_KEYS.get(api, b'"messages":')
-    found = body.find(key, 0, end)
-    if found < 0 or not (start := body.find(b"[", found, found + len(key) + 2) + 1):
-        return None
-    opening = xxh3_64_intdigest(body[start : start + _OPENING_BYTES])
-    if (latest_size := _latest_sizes.get(opening)) is None:
-        _latest_sizes[opening] = 0
-        return None
-    for size in _likely_sizes(latest_size, body, start, end):
-        if _ending(body, start, size) in _endings:
-            digest = xxh3_64_intdigest(memoryview(body)[start : start + size])
-            if summary := _summaries.get((api, digest)):
-                return Head(api, start, opening, size, digest, summary)
-    return Head(api, start, opening, 0, 0, NOTHING)
+class Heads:
+    def __init__(self) -> None:
+        self._latest_sizes: Recent[int, int] = Recent(_MAX_CONVERSATIONS)  # by opening
+        self._endings: Recent[int, None] = Recent(4 * _MAX_CONVERSATIONS)  # to rule a size out without hashing it all
+        self._summaries: Recent[tuple[str, int], Summary] = Recent(_MAX_CONVERSATIONS)  # by API and digest
 
+    def find(self, api: str, body: bytes, end: int) -> Head | None:
+        """A known head before `end`. None for messages that are new, since most of those are never sent again."""
+        key = _LIST_KEYS.get(api, b'"messages":')
+        found = body.find(key, 0, end)
+        if found < 0 or not (start := body.find(b"[", found, found + len(key) + 2) + 1):
+            return None
+        opening = xxh3_64_intdigest(body[start : start + _OPENING_BYTES])
+        if (latest_size := self._latest_sizes.get(opening)) is None:
+            self._latest_sizes[opening] = 0
+            return None
+        for size in _likely_sizes(latest_size, body, start, end):
+            if _ending(body, start, size) in self._endings:
+                digest = xxh3_64_intdigest(memoryview(body)[start : start + size])
+                if summary := self._summaries.get((api, digest)):
+                    return Head(api, start, opening, size, digest, summary)
+        return Head(api, start, opening, 0, 0, NOTHING)
 
-def extend(head: Head, body: bytes, rest: bytes, parts: list[Part], prompt: Prompt) -> None:
-    """Remember a longer head, if enough messages have settled. `rest` is the body less `head`, and has these parts."""
-    asked = parts[-len(prompt.new) - len(prompt.reply) - 1]
-    settled = min(asked.message - 1, parts[-1].message - _SETTLING_MESSAGES)
-    if settled < _MIN_GAIN_MESSAGES or (gained := _size_of(settled, rest, head.start)) is None:
-        return
-    apart, later = [part for part in parts if not part.message], [part for part in parts if part.message > settled]
-    chars = prompt.chars.copy()
-    for part in apart + later:
-        chars[part.kind] -= len(part.text)
-    if history := prompt.history[: -len(later) * DIGEST_BYTES]:
-        size = _latest_sizes[head.opening] = head.size + gained
-        digest = xxh3_64_intdigest(memoryview(body)[head.start : head.start + size])
-        _endings[_ending(body, head.start, size)] = None
-        _summaries.pop((head.api, head.digest), None)
-        _summaries[head.api, digest] = Summary(prompt.system[len(apart) * DIGEST_BYTES :], history, chars)
+    def extend(self, head: Head, body: bytes, rest: bytes, parts: list[Part], prompt: Prompt) -> None:
+        """Remember a longer head, if enough messages have settled. `rest` is the body less `head`, in these parts."""
+        asked = parts[-len(prompt.new) - len(prompt.reply) - 1]
+        settled = min(asked.message - 1, parts[-1].message - _SETTLING_MESSAGES)
+        if settled < _MIN_GAIN_MESSAGES or (gained := _size_of(settled, rest, head.start)) is None:
+            return
+        apart, later = [part for part in parts if not part.message], [part for part in parts if part.message > settled]
+        chars = prompt.chars.copy()
+        for part in apart + later:
+            chars[part.kind] -= len(part.text)
+        if history := prompt.history[: -len(later) * DIGEST_BYTES]:
+            size = self._latest_sizes[head.opening] = head.size + gained
+            digest = xxh3_64_intdigest(memoryview(body)[head.start : head.start + size])
+            self._endings[_ending(body, head.start, size)] = None
+            self._summaries.pop((head.api, head.digest), None)
+            self._summaries[head.api, digest] = Summary(prompt.system[len(apart) * DIGEST_BYTES :], history, chars)
 
 
 def _likely_sizes(latest: int, body: bytes, start: int, end: int) -> Iterator[int]:

@@ -1,6 +1,5 @@
 """What a turn has spent against one budget."""
 
-import time
 from collections.abc import Callable
 from functools import cache
 
@@ -10,6 +9,7 @@ from turnmeter.budgets import Budget, Receipt
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.calls import Call, Usage
 from turnmeter.events.turns import Limit
+from turnmeter.recorder.clock import Clock
 from turnmeter.recorder.process import warn_once
 
 CHARS_PER_TOKEN = 4
@@ -18,6 +18,7 @@ _RECEIPT_CALLS = 20
 
 class Ledger(Struct, gc=False, eq=False):
     budget: Budget
+    clock: Clock
     started: float
     depth: int  # that of the turn which it stops
     calls: int = 0
@@ -33,7 +34,7 @@ class Ledger(Struct, gc=False, eq=False):
             (budget.max_calls is None or self.calls < budget.max_calls)
             and (budget.max_tokens is None or self.tokens < budget.max_tokens)
             and (budget.max_usd is None or (self.cost_usd is not None and self.cost_usd < budget.max_usd))
-            and (budget.max_seconds is None or time.monotonic() - self.started < budget.max_seconds)
+            and (budget.max_seconds is None or self.clock.monotonic() - self.started < budget.max_seconds)
         )
 
     def spent(self, limit: Limit) -> float | None:
@@ -41,7 +42,7 @@ class Ledger(Struct, gc=False, eq=False):
         if limit == "calls":
             return self.calls
         if limit == "seconds":
-            return time.monotonic() - self.started
+            return self.clock.monotonic() - self.started
         return self.tokens if limit == "tokens" else self.cost_usd
 
     def add(self, call: Call) -> None:
@@ -62,7 +63,7 @@ class Ledger(Struct, gc=False, eq=False):
             calls=self.calls,
             tokens=self.tokens,
             cost_usd=None if self.budget.max_usd is None else self.cost_usd,
-            seconds=time.monotonic() - self.started,
+            seconds=self.clock.monotonic() - self.started,
             latest_calls=self.latest_calls,
         )
 

@@ -9,7 +9,7 @@ from functools import partial
 from msgspec import Raw
 from xxhash import xxh3_64_intdigest
 
-from turnmeter.recorder import heads
+from turnmeter.recorder.heads import Heads
 from turnmeter.recorder.prompts import Prompt, prompt_of
 from turnmeter.recorder.recent import Recent
 from turnmeter.wire import media
@@ -22,58 +22,60 @@ _TOOLS_KEY, _TOOLS_STAND_IN = b'"tools":', b'"turnmeter"'
 _OPENING_BYTES = 256
 _AFTER_TOOLS_BYTES = 4096  # SDKs put the tools last, but for a few options
 
-_known_tools: Recent[int, tuple[int, int]] = Recent(256)  # the size and hash of a list, by the hash of its opening
-_longest_tools = 0
 
+class LongBodies:
+    def __init__(self) -> None:
+        self._heads = Heads()
+        self._known_tools: Recent[int, tuple[int, int]] = Recent(256)  # a list's size and hash, by its opening's hash
+        self._longest_tools = 0
 
-def read_long_body(route: Route, whole: bytes) -> tuple[Request, Prompt] | None:
-    """None if it must be read the plain way."""
-    body = media.shorten(whole)
-    view, (tools_at, tools) = memoryview(body), _find_known_tools(body)
-    head = heads.find(route.api, body, tools_at)
-    pieces = [view[: head.start], view[head.start + head.size : tools_at]] if head and head.size else [view[:tools_at]]
-    if tools:
-        pieces += memoryview(_TOOLS_STAND_IN), view[tools_at + len(tools) :]
-    rest = b"".join(pieces) if len(pieces) > 1 else body
+    def read(self, route: Route, whole: bytes) -> tuple[Request, Prompt] | None:
+        """None if it must be read the plain way."""
+        body = media.shorten(whole)
+        view, (tools_at, tools) = memoryview(body), self._find_known_tools(body)
+        head = self._heads.find(route.api, body, tools_at)
+        pieces = (
+            [view[: head.start], view[head.start + head.size : tools_at]] if head and head.size else [view[:tools_at]]
+        )
+        if tools:
+            pieces += memoryview(_TOOLS_STAND_IN), view[tools_at + len(tools) :]
+        rest = b"".join(pieces) if len(pieces) > 1 else body
 
-    request = read_request(route, rest)
-    if request is None or request.unread:
-        return None
-    if tools:
-        if request.tools != Raw(_TOOLS_STAND_IN):  # they were some other field of that name
+        request = read_request(route, rest)
+        if request is None or request.unread:
             return None
-        request.tools = tools
-    elif len(request.tools) >= _OPENING_BYTES:
-        _learn_tools(request.tools)
-    if body is not whole and _lost_text(request):
-        return None
-    if head is None:
-        return request, prompt_of(request.parts)
+        if tools:
+            if request.tools != Raw(_TOOLS_STAND_IN):  # they were some other field of that name
+                return None
+            request.tools = tools
+        elif len(request.tools) >= _OPENING_BYTES:
+            self._learn_tools(request.tools)
+        if body is not whole and _lost_text(request):
+            return None
+        if head is None:
+            return request, prompt_of(request.parts)
 
-    prompt = prompt_of(request.parts, head.summary, partial(read_request, route, body) if head.size else None)
-    if prompt.asked:
-        heads.extend(head, body, rest, request.parts, prompt)
-    elif head.size:  # the last reply must be read whole, with what it answered
-        return None
-    return request, prompt
+        prompt = prompt_of(request.parts, head.summary, partial(read_request, route, body) if head.size else None)
+        if prompt.asked:
+            self._heads.extend(head, body, rest, request.parts, prompt)
+        elif head.size:  # the last reply must be read whole, with what it answered
+            return None
+        return request, prompt
+
+    def _find_known_tools(self, body: bytes) -> tuple[int, Raw]:
+        """Where they start; or the end of the body, and nothing."""
+        found = body.rfind(_TOOLS_KEY, -self._longest_tools - _AFTER_TOOLS_BYTES)
+        if found >= 0 and (at := body.find(b"[", found, found + len(_TOOLS_KEY) + 2)) >= 0:
+            size, digest = self._known_tools.get(xxh3_64_intdigest(body[at : at + _OPENING_BYTES]), (0, 0))
+            if xxh3_64_intdigest(tools := memoryview(body)[at : at + size]) == digest:
+                return at, Raw(tools)
+        return len(body), ABSENT
+
+    def _learn_tools(self, tools: Raw) -> None:
+        self._longest_tools = max(self._longest_tools, len(tools))
+        self._known_tools[xxh3_64_intdigest(memoryview(tools)[:_OPENING_BYTES])] = len(tools), xxh3_64_intdigest(tools)
 
 
 def _lost_text(request: Request) -> bool:
     """What looked like media was part of a text or of a tool, which must be measured."""
     return any(media.STAND_IN in text for text in (as_text(request.tools), *(part.text for part in request.parts)))
-
-
-def _find_known_tools(body: bytes) -> tuple[int, Raw]:
-    """Where they start; or the end of the body, and nothing."""
-    found = body.rfind(_TOOLS_KEY, -_longest_tools - _AFTER_TOOLS_BYTES)
-    if found >= 0 and (at := body.find(b"[", found, found + len(_TOOLS_KEY) + 2)) >= 0:
-        size, digest = _known_tools.get(xxh3_64_intdigest(body[at : at + _OPENING_BYTES]), (0, 0))
-        if xxh3_64_intdigest(tools := memoryview(body)[at : at + size]) == digest:
-            return at, Raw(tools)
-    return len(body), ABSENT
-
-
-def _learn_tools(tools: Raw) -> None:
-    global _longest_tools
-    _longest_tools = max(_longest_tools, len(tools))
-    _known_tools[xxh3_64_intdigest(memoryview(tools)[:_OPENING_BYTES])] = len(tools), xxh3_64_intdigest(tools)

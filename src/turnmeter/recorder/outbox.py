@@ -1,6 +1,5 @@
 """A bounded queue with one thread, for work that must not hold up the caller."""
 
-import atexit
 import os
 import threading
 from collections import deque
@@ -32,17 +31,21 @@ class Outbox(Generic[T]):
         self._batch_size = batch_size or capacity
         self._gather_seconds = gather_seconds
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)
-        atexit.register(self.flush)
 
     def _reset(self) -> None:
+        self._process = os.getpid()
         self.dropped = 0
         self._items: deque[T] = deque()
         self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
         self._flushing = False
 
+    def _reset_if_forked(self) -> None:
+        if self._process != os.getpid():
+            self._reset()
+
     def put(self, item: T) -> None:
+        self._reset_if_forked()
         started = self._thread is not None or self._start()
         with self._changed:
             if queued := started and len(self._items) < self._capacity:
@@ -60,6 +63,7 @@ class Outbox(Generic[T]):
 
     def flush(self) -> int:
         """Wait a little for what is queued to be delivered, and say how many items still are not."""
+        self._reset_if_forked()
         with self._changed:
             self._flushing = True
             self._changed.notify_all()

@@ -13,27 +13,32 @@ _AUTOMATIC_CACHE_TOKENS = 1024
 _VARYING = b"0123456789abcdef"  # what clocks, counters and ids are made of
 
 _Opening = tuple[str | None, int, bytes]  # a model, its tools in their order, and a system prompt
-_sent: set[_Opening] = set()
-_last_alike: dict[tuple[str | None, int, int], _Opening] = {}
 
 
-def compare_with_last_alike(step: Step, prompt: Prompt) -> Prefix:
-    """Conversations share their tools and system prompt, unless the order drifts or the prompt holds a clock."""
-    opening = step.model, step.catalog.in_order, step.system
-    if opening in _sent:  # a cache holds many prefixes, so agents that take turns break nothing
-        return None, None, step.catalog.chars + prompt.chars[SYSTEM]
-    if len(_sent) >= _MAX_ENTRIES:
-        _sent.clear()
-        _last_alike.clear()
-    _sent.add(opening)
-    text = "".join([part.text for part in prompt.system_parts]).encode()
-    alike = step.model, step.catalog.in_any_order, xxh3_64_intdigest(text.translate(None, _VARYING))
-    last, _last_alike[alike] = _last_alike.get(alike), opening
-    if last is None:
-        return None, None, 0
-    if last[1] != step.catalog.in_order:
-        return "tools_reordered", None, 0
-    return "system_changed", None, step.catalog.chars
+class Openings:
+    """How the conversations so far have begun."""
+
+    def __init__(self) -> None:
+        self._sent: set[_Opening] = set()
+        self._last_alike: dict[tuple[str | None, int, int], _Opening] = {}
+
+    def compare_with_last_alike(self, step: Step, prompt: Prompt) -> Prefix:
+        """Conversations share their tools and system prompt, unless the order drifts or the prompt holds a clock."""
+        opening = step.model, step.catalog.in_order, step.system
+        if opening in self._sent:  # a cache holds many prefixes, so agents that take turns break nothing
+            return None, None, step.catalog.chars + prompt.chars[SYSTEM]
+        if len(self._sent) >= _MAX_ENTRIES:
+            self._sent.clear()
+            self._last_alike.clear()
+        self._sent.add(opening)
+        text = "".join([part.text for part in prompt.system_parts]).encode()
+        alike = step.model, step.catalog.in_any_order, xxh3_64_intdigest(text.translate(None, _VARYING))
+        last, self._last_alike[alike] = self._last_alike.get(alike), opening
+        if last is None:
+            return None, None, 0
+        if last[1] != step.catalog.in_order:
+            return "tools_reordered", None, 0
+        return "system_changed", None, step.catalog.chars
 
 
 def compare_with_earlier(step: Step, prompt: Prompt, earlier: Step) -> Prefix:

@@ -1,13 +1,9 @@
-"""What belongs to this process alone: its ids, its lock and its warnings."""
+"""What belongs to this process alone: its ids and its warnings."""
 
 import os
-import threading
 from itertools import count
 
 from xxhash import xxh3_64_hexdigest
-
-# Re-entrant, because the garbage collector may close an abandoned stream while the lock is held.
-lock = threading.RLock()
 
 _prefix, _salt = os.urandom(8).hex(), os.urandom(16)
 _serial = count()
@@ -24,6 +20,11 @@ def new_id() -> str:
     return xxh3_64_hexdigest(_salt, next(_serial))
 
 
+def derived_id(*names: object) -> str:
+    """The same in every process, for something that another program has named."""
+    return xxh3_64_hexdigest(" ".join(map(str, names)).encode(errors="replace"))
+
+
 def warn_once(name: str, message: str) -> None:
     if name not in _warned:
         _warned.add(name)
@@ -32,10 +33,7 @@ def warn_once(name: str, message: str) -> None:
         logging.getLogger("turnmeter").warning("turnmeter: %s [%s]", message, name)
 
 
-def _forked() -> None:
+def reseed() -> None:
+    """A forked child must not repeat its parent's ids."""
     global _prefix, _salt
     _prefix, _salt = os.urandom(8).hex(), os.urandom(16)
-    lock._at_fork_reinit()  # type: ignore[attr-defined]
-
-
-os.register_at_fork(after_in_child=_forked)

@@ -44,15 +44,15 @@ class Prompt(Summary, gc=False):
     def system_parts(self) -> list[Part]:
         return self.parts[: len(self.system) // DIGEST_BYTES]
 
-    def quoted_reply(self) -> tuple[int | None, Part | None]:
-        """The fingerprint of the reply's text, and its first tool call."""
+    def quoted_reply(self) -> tuple[str, Part | None]:
+        """The opening of the reply's text, and its first tool call."""
         text, first_call = "", None
         for part in self.reply:
             if part.kind == REPLY:
                 text += part.text[:OPENING_CHARS]
             elif first_call is None:
                 first_call = part
-        return opening_fingerprint(text), first_call
+        return opening_of(text), first_call
 
     def results(self) -> list[Part]:
         return [part for part in self.new if part.kind == TOOL_RESULT]
@@ -85,6 +85,5 @@ def text_chars(parts: list[Part]) -> list[int]:
     return [0 if part.kind == MEDIA else len(part.text) for part in parts]
 
 
-def opening_fingerprint(text: str) -> int | None:
-    opening = text.lstrip()[: OPENING_CHARS // 2].rstrip()
-    return hash(opening) if opening else None
+def opening_of(reply: str) -> str:
+    return reply.lstrip()[: OPENING_CHARS // 2].rstrip()

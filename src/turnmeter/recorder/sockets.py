@@ -4,10 +4,12 @@ import re
 from urllib.parse import parse_qsl, urlsplit
 
 from turnmeter.budgets import BudgetExceeded
-from turnmeter.recorder.attempts import Attempt, begin_read
+from turnmeter.recorder.attempts import Attempt
+from turnmeter.recorder.context import current_scope, requester, trail
+from turnmeter.recorder.live import recorder, writer
 from turnmeter.recorder.process import new_id
 from turnmeter.recorder.prompts import prompt_of
-from turnmeter.recorder.writer import internal_error, not_observed
+from turnmeter.recorder.scopes import Caller
 from turnmeter.wire.framing import UNREADABLE
 from turnmeter.wire.openai_socket import Envelope, Session, read_envelope
 from turnmeter.wire.request import Request
@@ -29,6 +31,7 @@ class Socket:
     def __init__(self, host: str | None, session: Session) -> None:
         self._host = host
         self._session = session
+        self._requester = object()  # each input on it is told by the conversation alone
         self._open: list[_Open] = []
 
     def sending(self, message: object) -> None:
@@ -44,7 +47,7 @@ class Socket:
             except UNREADABLE:
                 pass
             except Exception as error:
-                internal_error(error)
+                writer.internal_error(error)
 
     def received(self, message: object) -> None:
         if isinstance(message, str | bytes):
@@ -53,7 +56,7 @@ class Socket:
             except UNREADABLE:
                 pass
             except Exception as error:
-                internal_error(error)
+                writer.internal_error(error)
 
     def closed(self, error: BaseException | None = None) -> None:
         while self._open:
@@ -63,7 +66,10 @@ class Socket:
     def _begin(self, request: Request, envelope: Envelope) -> _Open:
         if len(self._open) >= _MAX_OPEN_RESPONSES:
             self._open.pop(0).attempt.cancel()
-        attempt = begin_read(request, prompt_of(request.parts), self._host, {}, None)
+        caller = Caller(current_scope(), requester=self._requester)
+        attempt = recorder.begin_read(request, prompt_of(request.parts), self._host, {}, caller)
+        if caller.scope is None:
+            trail.set((attempt.turn, requester.get(), attempt.step, None))
         self._open.append(opened := _Open(attempt, envelope.stream_id))
         opened.attempt.respond(_SWITCHED_PROTOCOLS, {}, None)
         return opened
@@ -98,5 +104,5 @@ def open_socket(host: str | None, target: str) -> Socket | None:
         model = query.get("model") or query.get("deployment")
         return Socket(host, Session(url.path.endswith("/realtime"), model, new_id()))
     if _UNREAD_PATHS.search(url.path):
-        not_observed("websocket", "A model's WebSocket that is not OpenAI's")
+        writer.not_observed("websocket", "A model's WebSocket that is not OpenAI's")
     return None

@@ -1,10 +1,10 @@
-"""A call reduced to fingerprints: enough to recognise what follows it, with none of its text."""
+"""A call reduced to what is needed to recognise the calls that follow from it."""
 
 from collections.abc import Hashable
 
 from msgspec import Struct
 
-from turnmeter.events.calls import CacheBreak
+from turnmeter.events.calls import CacheBreak, Cause
 from turnmeter.recorder.catalogs import Catalog
 from turnmeter.recorder.turns import Turn
 
@@ -14,6 +14,7 @@ Prefix = tuple[CacheBreak | None, int | None, int]  # the break, the rewritten m
 class Step(Struct, gc=False, eq=False):
     model: str | None
     forced_tool: str | None
+    structured: bool
     follows: str | None
     catalog: Catalog
     system: bytes
@@ -25,15 +26,27 @@ class Step(Struct, gc=False, eq=False):
     requester: Hashable
     turn: Turn
 
+    cause: Cause = "first"
     conversation_id: str = ""
+    before_note: bytes = b""  # if a user's message trails other new parts, the digest of the part before it
+    parent: "Step | None" = None  # the call in whose tool this conversation runs
+    guesses: int = 0  # how many conversations were put in its tools on no firm evidence
+    runs_commands: bool = False  # its conversation gets their output as the user's messages
+    summariser: bool = False
     prefix: Prefix = (None, None, 0)
     cache_seconds: float | None = None  # how long the provider keeps its prefix, if it cached any
 
     ended: float = 0.0
     failure: str | None = None
-    opening: int | None = None
+    opening: str = ""  # of its reply
+    arguments: str = ""  # of its tool calls, while it waits for them
     first_call_id: str | None = None
     tool_calls: tuple[str, ...] = ()
     stop_reason: str | None = None
     ids: tuple[str | None, ...] = ()  # by which a later request may name it
+    sequel: int | None = None  # a fingerprint of the request that first brought its tools' results, even if refused
     answered: bool = False  # a later call has followed from it
+
+    def role(self) -> tuple[bytes, int]:
+        """Its instructions and tools, which tell one agent from another where nothing names them."""
+        return self.system, self.catalog.in_any_order

@@ -1,9 +1,10 @@
 """The tool answers that a request carries for the first time."""
 
 import re
+from collections import Counter
 
 from turnmeter.events.calls import ToolResult
-from turnmeter.recorder.alerts import alert
+from turnmeter.recorder import signs
 from turnmeter.recorder.prompts import Prompt
 from turnmeter.recorder.steps import Step
 from turnmeter.recorder.turns import Turn
@@ -28,9 +29,30 @@ def read_tool_results(prompt: Prompt, earlier: Step | None, turn: Turn, agent: s
     for index, result in enumerate(prompt.results()[:MAX_TOOL_CALLS]):
         call = by_id.get(result.call_id or "") or (calls[index] if index < len(calls) else None)
         name = result.tool or (call.tool if call else called[index] if index < len(called) else None)
-        tool = tool_name(name) if name else None
-        repeats = turn.count_tool_answer(hash((name, call.text, result.text))) if call else 0
-        if repeats == LOOP_REPEATS:
-            alert("loop", f"keeps calling {tool} with the same arguments and result", turn.id, turn.name, agent)
-        found.append(ToolResult(tool=tool, chars=len(result.text), stock=is_stock_phrase(result.text), repeats=repeats))
+        found.append(_read(name, call.text if call else None, result.text, turn, agent))
     return tuple(found)
+
+
+def read_command_output(prompt: Prompt, command: str, turn: Turn, agent: str | None) -> tuple[ToolResult, ...]:
+    """The reply called the tool in its text."""
+    call = signs.call_in("".join([part.text for part in prompt.reply]))
+    return (_read(command, call, prompt.new[-1].text, turn, agent),)
+
+
+def _read(name: str | None, arguments: str | None, text: str, turn: Turn, agent: str | None) -> ToolResult:
+    tool = tool_name(name) if name else None
+    repeats = 0 if arguments is None else turn.count_tool_answer(hash((name, arguments, text)))
+    if repeats == LOOP_REPEATS:
+        message = f"keeps calling {tool} with the same arguments and result"
+        turn.home.alerts.send("loop", message, turn.id, turn.name, agent)
+    return ToolResult(tool=tool, chars=len(text), stock=is_stock_phrase(text), repeats=repeats)
+
+
+def mark_untimed(results: tuple[ToolResult, ...], earlier: Step) -> None:
+    """Those whose run no hook has timed. A hook may know a tool by another name than the model does."""
+    timed = earlier.turn.root().timed_tools
+    for result in sorted(results, key=lambda result: result.tool not in timed) if timed else results:
+        if timed:
+            timed -= Counter([result.tool if result.tool and result.tool in timed else next(reversed(timed))])
+        else:
+            result.untimed = True

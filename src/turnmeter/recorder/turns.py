@@ -1,25 +1,27 @@
 """A live turn, and the budgets that it spends from."""
 
-import time
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeVar
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+from threading import RLock
+from typing import Literal, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct
 
 from turnmeter.budgets import Budget, BudgetExceeded
 from turnmeter.events import turns as events
 from turnmeter.events.base import TurnEvent
 from turnmeter.events.calls import Call
 from turnmeter.events.turns import Breach, Limit
-from turnmeter.recorder.alerts import alert
-from turnmeter.recorder.clock import ms_between, timestamp
+from turnmeter.recorder.alerts import Alerts
+from turnmeter.recorder.clock import Clock, ms_between
+from turnmeter.recorder.export.traces import Place, place_within
 from turnmeter.recorder.ledgers import Ledger
-from turnmeter.recorder.process import lock, new_id
-from turnmeter.recorder.writer import writer
+from turnmeter.recorder.process import new_id
+from turnmeter.recorder.prompts import Prompt
+from turnmeter.recorder.writer import Writer
 
-if TYPE_CHECKING:
-    from turnmeter.recorder.mail.inboxes import Inbox
-
+# Sees an agent's prompt before it is sent, and may ask to hear of the finished call.
+Watcher = Callable[[Prompt, Call], Callable[[Call], None] | None]
 E = TypeVar("E", bound=TurnEvent)
 # A joined turn was opened, and will be closed, by another process.
 Origin = Literal["marked", "framework", "inferred", "joined"]
@@ -29,21 +31,17 @@ _MAX_NAME_CHARS = 200
 _MAX_TOOL_ANSWERS = 1024
 
 
-class Place(NamedTuple):
-    """Where something began in the application's own trace."""
-
-    trace_id: str | None = None
-    parent_span_id: str | None = None  # None: under the span of the turn around it
-
-
 class Turn(Struct, gc=False, eq=False):
-    """Make one with `open_turn`."""
+    """Make one with `Turns.open`."""
 
+    home: "Turns"
     origin: Origin
-    name: str | None = None
-    id: str = field(default_factory=new_id)
-    started_at: float = field(default_factory=timestamp)
-    started: float = field(default_factory=time.monotonic)
+    name: str | None
+    id: str
+    session_id: str | None  # only the outermost turn's counts; a joined turn's is known where it was opened
+    started_at: float
+    started: float
+    session_is_named: bool = False  # by a label or by the framework, so that no conversation changes it
     outer: "Turn | None" = None
     outer_ids: tuple[str, ...] = ()
     depth: int = 0  # how many turns of this process are around it
@@ -51,31 +49,76 @@ class Turn(Struct, gc=False, eq=False):
     labels: dict[str, str] | None = None
     place: Place = Place()
     ledgers: tuple[Ledger, ...] = ()  # its own and those of the turns around it
-    inboxes: "dict[str, Inbox] | None" = None
+    watchers: dict[str, Watcher] | None = None
     stopped: BudgetExceeded | None = None
     used: bool = False
-    awaits_tools: bool = False  # its last call asked for one
+    awaits_tools: bool = False
+    opening: bytes | None = None  # the digests of its first request, by which a restart is known
+    stages: tuple[Hashable, ...] = ()  # the roles that have each been handed the last one's answer
+    timed_tools: Counter[str] | None = None  # the runs that hooks have timed, until their results are sent
     closed_at: float | None = None
     failed_at: float = float("-inf")  # when a call last failed or was refused
     _end_event_id: str | None = None
     _agent_ledgers: dict[tuple[int, str], Ledger] | None = None
     _tool_answers: dict[int, int] | None = None
 
+    def root(self) -> "Turn":
+        return self.outer.root() if self.outer else self
+
+    def is_new_run(self) -> bool:
+        """A framework's run, whose first call will tell if it carries on an earlier turn."""
+        return self.origin == "framework" and not self.used
+
+    def is_open_ended(self) -> bool:
+        """Only the user's own `turn()` is known to have ended when it closed."""
+        return self.origin == "inferred" or (self.origin == "framework" and self.closed_at is not None)
+
+    def is_spent(self) -> bool:
+        return any(ledger.budget.action == "stop" and not ledger.has_room() for ledger in self.ledgers)
+
+    def span(self) -> Place | None:
+        return None if self.origin == "inferred" else self.place
+
+    def name_session(self, session_id: str) -> None:
+        """The outermost name holds, so a sub-agent's own session is its caller's."""
+        if not (root := self.root()).session_is_named:
+            root.session_id, root.session_is_named = session_id, True
+
+    def continue_session(self, earlier: "Turn") -> None:
+        root, session_id = self.root(), earlier.root().session_id
+        if session_id and root.session_id and not root.session_is_named:
+            root.session_id = session_id
+
+    def nest_in(self, outer: "Turn") -> None:
+        self.outer, self.outer_ids, self.depth = outer, (*outer.outer_ids, outer.id), outer.depth + 1
+        self.agent, self.labels, self.ledgers = self.agent or outer.agent, outer.labels, outer.ledgers
+
     def resume(self, earlier: "Turn") -> None:
         """A framework run that only carries on an earlier one, in the program's own loop, is the same turn."""
         self.id, self.name = earlier.id, earlier.name or self.name
-        self._end_event_id = earlier._end_event_id
+        self._end_event_id, self.timed_tools = earlier._end_event_id, earlier.timed_tools
+        self.outer, self.outer_ids, self.depth = earlier.outer, earlier.outer_ids, earlier.depth
         self.started_at, self.started = earlier.started_at, earlier.started
         self.ledgers = earlier.ledgers or self.ledgers
         self._agent_ledgers, self._tool_answers = earlier._agent_ledgers, earlier._tool_answers
+
+    def renew(self) -> None:
+        """New input has reached a framework's run that is still going on. What follows is another turn."""
+        if self.origin == "framework" and self.used and self.outer is None and self.closed_at is None:
+            self.close("BudgetExceeded" if self.stopped else None)
+            fresh = self.home.open("framework", self.name)
+            for name in set(self.__struct_fields__) - {"session_id", "session_is_named", "agent", "watchers"}:
+                setattr(self, name, getattr(fresh, name))
 
     def stamp(self, event: E, agent: str | None) -> E:
         event.turn_id, event.agent, self.used = self.id, agent, True
         if self.origin == "inferred":
             event.inferred = True
         event.outer_turn_ids, event.turn_name, event.labels = self.outer_ids, self.name, self.labels
-        if find_place:
-            event.trace_id, event.parent_span_id = self.place if isinstance(event, events.Turn) else find_place(self)
+        event.session_id = self.root().session_id if self.outer else self.session_id
+        if self.home.follows_traces:
+            place = self.place if isinstance(event, events.Turn) else place_within(self.span())
+            event.trace_id, event.parent_span_id = place
         return event
 
     def count_tool_answer(self, fingerprint: int) -> int:
@@ -98,17 +141,18 @@ class Turn(Struct, gc=False, eq=False):
 
     def refuse_if_spent(self, agent: str | None) -> None:
         """Raise what the agent's next call would."""
-        with lock:
+        with self.home.lock:
             self._refuse_if_spent(self._ledgers_of(agent) if agent else self.ledgers, agent, embedding=False)
 
     def _ledgers_of(self, agent: str) -> tuple[Ledger, ...]:
         ledgers = self.ledgers
-        for number, rule in enumerate(_agent_rules):
+        for number, rule in enumerate(self.home.agent_rules):
             turn = self if rule.covers_agent(agent) else None
             while turn:
                 if rule.covers_turn(turn.name, turn.outer is None):
                     known = turn._agent_ledgers = turn._agent_ledgers or {}
-                    ledgers += (known.setdefault((number, agent), Ledger(rule, time.monotonic(), turn.depth)),)
+                    fresh = Ledger(rule, self.home.clock, self.home.clock.monotonic(), turn.depth)
+                    ledgers += (known.setdefault((number, agent), fresh),)
                 turn = turn.outer
         return ledgers
 
@@ -124,7 +168,7 @@ class Turn(Struct, gc=False, eq=False):
         *_, owner = within = self._out_to_owner(ledger)
         owner._breach(ledger, limit, allowed, agent, stopped=True)
         receipt = ledger.receipt(owner.id, owner.name)
-        self.failed_at = time.monotonic()
+        self.failed_at = self.home.clock.monotonic()
         for turn in within:  # each has an error of its own, so that no traceback keeps the user's frames alive
             turn.stopped = BudgetExceeded(limit, allowed, receipt)
         return BudgetExceeded(limit, allowed, receipt)
@@ -153,53 +197,63 @@ class Turn(Struct, gc=False, eq=False):
             return
         ledger.breached += ((limit, stopped),)
         spent = ledger.spent(limit)
-        breach = Breach(started_at=timestamp(), limit=limit, allowed=allowed, spent=spent, stopped=stopped)
-        writer.write(self.stamp(breach, agent))
+        breach = Breach(
+            started_at=self.home.clock.timestamp(), limit=limit, allowed=allowed, spent=spent, stopped=stopped
+        )
+        breach.overshot = not stopped and ledger.budget.action == "stop"
+        self.home.writer.write(self.stamp(breach, agent))
         what = "used an unpriced model under" if spent is None else "was stopped at" if stopped else "went over"
-        alert(f"budget_{limit}", f"{what} max_{limit}={allowed:g}", self.id, self.name, agent)
+        self.home.alerts.send(f"budget_{limit}", f"{what} max_{limit}={allowed:g}", self.id, self.name, agent)
 
     def close(self, error_type: str | None) -> None:
-        self.closed_at = time.monotonic()
+        self.closed_at = self.home.clock.monotonic()
         if self.origin == "joined" or (self.origin == "framework" and not self.used):
             return
         if self.outer:
             self.outer.used = True
         if self.ledgers:
-            with lock:
+            with self.home.lock:
                 self.settle(self.ledgers, None)
         ended = events.Turn(started_at=self.started_at, duration_ms=ms_between(self.started, self.closed_at))
         ended.error_type, ended.resumes = error_type, self._end_event_id
-        writer.write(self.stamp(ended, self.agent))
+        self.home.writer.write(self.stamp(ended, self.agent))
         self._end_event_id = ended.event_id
 
 
-NO_TURN = Turn("inferred")
+class Turns:
+    """Opens turns, and holds what they all need."""
 
-_turn_rules: list[Budget] = []
-_agent_rules: list[Budget] = []
-# Set while traces are followed: the place of what begins now, inside a turn or outside any.
-find_place: Callable[[Turn | None], Place] | None = None
+    def __init__(self, clock: Clock, lock: RLock, writer: Writer, alerts: Alerts) -> None:
+        self.clock, self.lock, self.writer, self.alerts = clock, lock, writer, alerts
+        self.follows_traces = False
+        self.agent_rules: list[Budget] = []
+        self._turn_rules: list[Budget] = []
+        self.none = Turn(self, "inferred", None, "", "", 0, 0)  # stands in where a turn is not known yet
 
+    def set_budgets(self, budgets: Sequence[Budget]) -> None:
+        """The budgets that apply to turns by name or agent, beside those given in code."""
+        self._turn_rules = [budget for budget in budgets if budget.agent is None]
+        self.agent_rules = [budget for budget in budgets if budget.agent]
 
-def set_budgets(budgets: Sequence[Budget]) -> None:
-    """The budgets that apply to turns by name or agent, beside those given in code."""
-    _turn_rules[:] = [budget for budget in budgets if budget.agent is None]
-    _agent_rules[:] = [budget for budget in budgets if budget.agent]
+    def open(
+        self, origin: Origin, name: str | None = None, outer: Turn | None = None, budget: Budget | None = None
+    ) -> Turn:
+        clock = self.clock
+        turn = Turn(self, origin, name, new_id(), new_id(), clock.timestamp(), clock.monotonic())
+        if outer:
+            turn.nest_in(outer)
+        if budget:
+            turn.ledgers += (Ledger(budget, clock, turn.started, turn.depth),)
+        if self._turn_rules:
+            self.apply_rules(turn)
+        if self.follows_traces:
+            turn.place = place_within(outer.span() if outer else None)
+        return turn
 
-
-def open_turn(origin: Origin, name: str | None = None, outer: Turn | None = None, budget: Budget | None = None) -> Turn:
-    turn = Turn(origin, name)
-    if outer:
-        turn.outer, turn.outer_ids, turn.depth = outer, (*outer.outer_ids, outer.id), outer.depth + 1
-        turn.agent, turn.labels, turn.ledgers = outer.agent, outer.labels, outer.ledgers
-    if budget:
-        turn.ledgers += (Ledger(budget, turn.started, turn.depth),)
-    for rule in _turn_rules:
-        if rule.covers_turn(name, outer is None):
-            turn.ledgers += (Ledger(rule, turn.started, turn.depth),)
-    if find_place:
-        turn.place = find_place(outer)
-    return turn
+    def apply_rules(self, turn: Turn) -> None:
+        for rule in self._turn_rules:
+            if rule.covers_turn(turn.name, turn.outer is None):
+                turn.ledgers += (Ledger(rule, self.clock, turn.started, turn.depth),)
 
 
 def short_name(value: object) -> str:

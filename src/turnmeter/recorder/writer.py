@@ -6,13 +6,14 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
+from threading import RLock
 from typing import Literal, get_args
 
 from turnmeter import segments
 from turnmeter.events.base import Event
 from turnmeter.events.turns import Gap
-from turnmeter.recorder.clock import timestamp
-from turnmeter.recorder.process import lock, new_event_id, warn_once
+from turnmeter.recorder.clock import Clock
+from turnmeter.recorder.process import new_event_id, warn_once
 
 Sink = Literal["file", "stdout", "stderr", "logging"]
 
@@ -23,7 +24,8 @@ _REASONS = {errno.ENOSPC: "disk_full", errno.EDQUOT: "disk_full", errno.EROFS: "
 
 
 class Writer:
-    def __init__(self) -> None:
+    def __init__(self, clock: Clock, lock: RLock) -> None:
+        self._clock, self._lock = clock, lock
         self.recording = False
         self.run_id = ""
         self.listeners: list[Callable[[Event], None]] = []
@@ -50,7 +52,7 @@ class Writer:
         self.recording = True
 
     def stop(self) -> None:
-        with lock:
+        with self._lock:
             if self.recording and self._lost:
                 self._next_loss_report = 0
                 self._check()
@@ -72,7 +74,7 @@ class Writer:
             return
         event.event_id, event.run_id = event.event_id or new_event_id(), self.run_id
         if time.monotonic() >= self._next_check:
-            with lock:
+            with self._lock:
                 self._check()
         if self._blocked or not self._append(event):
             self.lose(self._blocked or "write_failed")
@@ -80,11 +82,26 @@ class Writer:
             listener(event)
 
     def lose(self, reason: str) -> None:
-        with lock:
+        with self._lock:
             self._lost[reason] += 1
             self.segment_number += 1
         if reason != "internal_error":
             warn_once(reason, f"events are being lost, and counted; the program is unaffected ({self._root})")
+
+    def internal_error(self, error: Exception) -> None:
+        """Our own failure. Its message may quote the user's text, so only its type and place are told."""
+        place = error.__traceback__
+        while place and place.tb_next:
+            place = place.tb_next
+        where = f"{os.path.basename(place.tb_frame.f_code.co_filename)}:{place.tb_lineno}" if place else "unknown"
+        warn_once(
+            "internal_error", f"an event was lost to {type(error).__name__} at {where}; the program is unaffected"
+        )
+        self.lose("internal_error")
+
+    def not_observed(self, reason: str, what: str) -> None:
+        warn_once(reason, f"{what} cannot be observed: its calls are neither recorded nor held to budgets")
+        self.write(Gap(started_at=self._clock.timestamp(), kind="not_observed", reason=reason))
 
     def _append(self, event: Event) -> bool:
         line = segments.encode_line(event)
@@ -113,7 +130,7 @@ class Writer:
         if self._lost and (not self._blocked or now >= self._next_loss_report):
             self._next_loss_report = now + _REPORT_LOSS_SECONDS
             for reason, count in list(self._lost.items()):
-                gap = Gap(started_at=timestamp(), kind="lost", reason=reason, count=count)
+                gap = Gap(started_at=self._clock.timestamp(), kind="lost", reason=reason, count=count)
                 gap.event_id, gap.run_id = new_event_id(), self.run_id
                 if self._report(gap):
                     del self._lost[reason]
@@ -164,22 +181,3 @@ def _log(line: bytes) -> int:
     handle = logger.handle if logger.hasHandlers() else logging.StreamHandler().handle
     handle(logger.makeRecord(logger.name, logging.INFO, __file__, 0, line[:-1].decode(), (), None))
     return len(line)
-
-
-def internal_error(error: Exception) -> None:
-    """Our own failure. Its message may quote the user's text, so only its type and place are told."""
-    place = error.__traceback__
-    while place and place.tb_next:
-        place = place.tb_next
-    where = f"{os.path.basename(place.tb_frame.f_code.co_filename)}:{place.tb_lineno}" if place else "unknown"
-    warn_once("internal_error", f"an event was lost to {type(error).__name__} at {where}; the program is unaffected")
-    writer.lose("internal_error")
-
-
-def not_observed(reason: str, what: str) -> None:
-    warn_once(reason, f"{what} cannot be observed: its calls are neither recorded nor held to budgets")
-    writer.write(Gap(started_at=timestamp(), kind="not_observed", reason=reason))
-
-
-writer = Writer()
-os.register_at_fork(after_in_child=writer.forget_segment)

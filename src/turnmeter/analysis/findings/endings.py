@@ -16,6 +16,7 @@ _OUTPUT_CAPS = {
     "bedrock-converse": "maxTokens in inferenceConfig",
     "ollama": "num_predict",
 }
+_OVERSHOT = "Work that was already under way passed it, and no further call was left to refuse."
 _LAST_CALL_FAILED = "SELECT * FROM turn_endings WHERE last_result LIKE 'failed: %' AND budget IS NULL"
 
 
@@ -33,27 +34,30 @@ def breaches(store: Store) -> Iterator[Finding]:
         return
     for row in store.query("""
         SELECT
-            "limit", allowed, stopped,
+            "limit", allowed, stopped, overshot,
             count(*) AS turns,
             max(spent) AS most_spent,
             round(sum(cost_usd), 9) AS cost_usd,
             bool_or(cost_missing) AS cost_missing,
             max(breach_events.turn_id) AS example_turn_id
         FROM breach_events LEFT JOIN selected_turns ON selected_turns.turn_id = breach_events.turn_id
-        GROUP BY "limit", allowed, stopped
-        ORDER BY "limit", allowed, stopped
+        -- A turn that overshot and was then stopped is told of once.
+        WHERE NOT overshot OR breach_events.turn_id NOT IN (SELECT turn_id FROM breach_events WHERE stopped)
+        GROUP BY "limit", allowed, stopped, overshot
+        ORDER BY "limit", allowed, stopped, overshot
     """):
         turns, budget = counted(row["turns"], "turn"), amount(row["allowed"], row["limit"])
+        verb, why = ("overshot", _OVERSHOT) if row["overshot"] else ("passed", "It was alerted, and not stopped.")
         unpriced = row["most_spent"] is None
         yield Finding(
             rule="budget",
-            title=f"A budget of {budget} stopped {turns}" if row["stopped"] else f"{turns} passed a budget of {budget}",
+            title=f"A budget of {budget} stopped {turns}" if row["stopped"] else f"{turns} {verb} a budget of {budget}",
             evidence=(
                 "What was spent is unknown, so the budget could not be shown to hold."
                 if unpriced
                 else f"The most spent was {amount(row['most_spent'], row['limit'])}."
             )
-            + ("" if row["stopped"] else " This budget only alerts."),
+            + ("" if row["stopped"] else f" {why}"),
             fix="Add the model's rates under [[prices]]."
             if unpriced and row["limit"] == "usd"
             else f"Cut what the receipt shows to be waste, or raise max_{row['limit']}.",

@@ -57,7 +57,8 @@ def _receipt(store: Store, turn_id: str, trips: list[Row]) -> Report:
         " ORDER BY turn_id = $id DESC, ended DESC, started_s LIMIT 1",
         {"id": turn_id},
     )
-    turn |= origin
+    sessions = store.query("SELECT session_id FROM turns WHERE turn_id = $id", {"id": turn_id})
+    turn |= origin | sessions[0]
     calls, tools = _calls(store), tool_rows(store, trips)
     before_calls = add_remarks(store, turn, calls, tools)
     tables = [
@@ -145,6 +146,8 @@ def _heading(turn: Row, calls: list[Row]) -> Iterator[str]:
     )
     model = next((call["model"] for call in calls if not call["embedding"]), None)
     yield "   ".join(filter(None, [model, f"{figure(turn['started_at'], 'time')} UTC", f"run {turn['run_id']}"]))
+    if "session" not in (turn["labels"] or {}):
+        yield f"session {turn['session_id']}"
     if turn["labels"]:
         yield "   ".join(f"{key}={value}" for key, value in sorted(turn["labels"].items()))
     if turn["parent_turn_id"]:

@@ -68,6 +68,8 @@ def _handover(call: Row, previous: tuple[str, str | None, str | None]) -> str:
 
 def _about(call: Row) -> Iterator[str]:
     facts = [f"{call[key]:,} {what}" for key, what in _PRICED_APART.items() if call[key]]
+    if call["summariser"]:
+        facts.insert(0, "summarised the conversation")
     if call["web_searches"]:
         facts.append(counted(call["web_searches"], "web search", "web searches"))
     if call["media_count"]:
@@ -119,7 +121,7 @@ def _happenings(store: Store, tools: list[Row]) -> Iterator[tuple[float, str | N
         fields = f" on {listed(rejection['fields'])}" if rejection["fields"] else ""
         yield rejection["started_s"], None, f"{rejection['error_type']}{fields}" + "; gave up" * rejection["gave_up"]
     for breach in _events(store, "breach"):
-        verb = "stopped by" if breach["stopped"] else "passed"
+        verb = "stopped by" if breach["stopped"] else "overshot" if breach["overshot"] else "passed"
         yield breach["started_s"], None, f"{verb} the budget of {amount(breach['allowed'], breach['limit'])}"
 
 
@@ -132,7 +134,8 @@ def _lead_up(call: Row, timed_tools: set[str]) -> Iterator[str]:
         if result["repeats"]:
             yield f"{result['tool'] or 'a tool'} gave the same result again ({result['repeats'] + 1:,} times now)"
         elif result["tool"] not in timed_tools:
-            yield f"{result['tool'] or 'a tool'} returned {counted(result['chars'], 'character')}"
+            after = f" after about {figure(call['wait_ms'], 'ms')}" if result["untimed"] else ""
+            yield f"{result['tool'] or 'a tool'} returned {counted(result['chars'], 'character')}{after}"
     if call["is_repeat"]:
         waited = f"waited {figure(call['backoff_ms'], 'ms')} and " if (call["backoff_ms"] or 0) >= 10 else ""
         yield f"{layers.name(call['layer'], call['cause'])} {waited}{_VERBS[call['cause']]}"

@@ -11,7 +11,7 @@ from turnmeter.otlp.outgoing import SPANS_PER_REQUEST, Spanned, request_of, span
 from turnmeter.otlp.sending import Endpoint
 from turnmeter.recorder.outbox import Outbox
 from turnmeter.recorder.process import warn_once
-from turnmeter.recorder.writer import writer
+from turnmeter.recorder.writer import Writer
 
 _CAPACITY = 8192
 _GATHER_SECONDS = 0.25  # a request costs far more than a span
@@ -19,10 +19,10 @@ _RETRY_WAITS_S = (0.5,)
 
 
 class _Exporter:
-    def __init__(self, url: str, options: Options) -> None:
+    def __init__(self, writer: Writer, url: str, options: Options) -> None:
+        self._writer = writer
         self._endpoint, self._resource = Endpoint(url, _RETRY_WAITS_S), resource(options)
         self._outbox = Outbox("otlp", self._deliver, _CAPACITY, SPANS_PER_REQUEST, _GATHER_SECONDS)
-        atexit.unregister(self._outbox.flush)  # `finish` waits, and once is enough
 
     def take(self, event: Event) -> None:
         if isinstance(event, Spanned):
@@ -38,13 +38,13 @@ class _Exporter:
 
     def finish(self) -> None:
         if lost := self._outbox.flush() + self._outbox.dropped:
-            advice = f"`turnmeter export URL --run {writer.run_id}` sends what was recorded"
+            advice = f"`turnmeter export URL --run {self._writer.run_id}` sends what was recorded"
             warn_once("otlp_lost", f"spans that did not reach {self._endpoint.name}: {lost}; {advice}")
 
 
 @contextmanager
-def exporting(url: str, options: Options) -> Iterator[None]:
-    exporter = _Exporter(url, options)
+def exporting(writer: Writer, url: str, options: Options) -> Iterator[None]:
+    exporter = _Exporter(writer, url, options)
     writer.listeners.append(exporter.take)
     atexit.register(exporter.finish)
     try:

@@ -12,8 +12,8 @@ from msgspec import Struct, ValidationError, convert
 
 from turnmeter.events.hops import Ms, RoundTrip
 from turnmeter.recorder.clock import timestamp
+from turnmeter.recorder.context import working_turn
 from turnmeter.recorder.hops.clocks import META_KEY, measure_result, meta_of, ms_since
-from turnmeter.recorder.scopes import working_turn
 from turnmeter.recorder.tool_runs import chars
 from turnmeter.wire.reply import identifier, tool_name
 

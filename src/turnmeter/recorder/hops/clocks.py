@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from turnmeter.events.hops import TOOL_ERROR, ToolCallEnd
+from turnmeter.recorder.live import writer
 from turnmeter.recorder.tool_runs import chars
-from turnmeter.recorder.writer import internal_error, writer
 
 # In a request's `_meta` it holds a random id, and in a result's the server's clocks.
 META_KEY = "turnmeter/hop"
@@ -33,4 +33,4 @@ def record(end: ToolCallEnd) -> None:
     try:
         writer.write(end)
     except Exception as error:
-        internal_error(error)
+        writer.internal_error(error)

@@ -1,12 +1,9 @@
 """Times the MCP calls that a provider makes, by when their events arrive in its stream."""
 
-import time
-
 from turnmeter.events.calls import Call
 from turnmeter.events.hops import TOOL_ERROR, RoundTrip
-from turnmeter.recorder.clock import timestamp
-from turnmeter.recorder.hops.clocks import ms_since
-from turnmeter.recorder.writer import writer
+from turnmeter.recorder.clock import Clock, ms_between
+from turnmeter.recorder.writer import Writer
 from turnmeter.wire.hosted import Ended, Started
 from turnmeter.wire.reply import MAX_TOOL_CALLS, Reply, identifier, tool_name
 
@@ -14,14 +11,14 @@ from turnmeter.wire.reply import MAX_TOOL_CALLS, Reply, identifier, tool_name
 class HostedCalls:
     """Those of one reply that have no result yet."""
 
-    def __init__(self, call: Call) -> None:
-        self._call = call
+    def __init__(self, call: Call, writer: Writer, clock: Clock) -> None:
+        self._call, self._writer, self._clock = call, writer, clock
         self._open: dict[str | None, tuple[RoundTrip, float]] = {}
         self._count = 0
 
     def take_marks(self, reply: Reply) -> None:
         """Called just after the chunk that held them."""
-        marks, reply.hosted_marks, now = reply.hosted_marks, (), time.monotonic()
+        marks, reply.hosted_marks, now = reply.hosted_marks, (), self._clock.monotonic()
         for mark in marks:
             if isinstance(mark, Started):
                 self._start(self._call, mark, now)
@@ -32,7 +29,7 @@ class HostedCalls:
         if len(self._open) >= MAX_TOOL_CALLS:
             return
         trip = RoundTrip(
-            started_at=timestamp(),
+            started_at=self._clock.timestamp(),
             tool=tool_name(mark.tool),
             server=identifier(mark.server),
             provider=call.host or call.api,
@@ -50,6 +47,6 @@ class HostedCalls:
     def _end(self, mark: Ended, now: float) -> None:
         if mark.call_id in self._open:
             trip, started = self._open.pop(mark.call_id)
-            trip.client_ms = ms_since(started) if started < now else None  # in one chunk: the stream was buffered
+            trip.client_ms = ms_between(started, now) if started < now else None  # or it came in one buffered chunk
             trip.result_chars, trip.error_type = mark.result_chars, TOOL_ERROR if mark.failed else None
-            writer.write(trip)
+            self._writer.write(trip)

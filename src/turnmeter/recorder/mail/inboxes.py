@@ -1,6 +1,5 @@
 """One agent's deliveries, and which of them a prompt holds."""
 
-import time
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -11,12 +10,11 @@ from typing import Literal, NamedTuple, get_args
 from xxhash import xxh3_64_hexdigest
 
 from turnmeter.events.deliveries import Delivery, DeliveryUpdate, State
-from turnmeter.recorder.clock import timestamp
+from turnmeter.recorder.core import Recorder
 from turnmeter.recorder.mail.texts import Finder, Fingerprint, Found
-from turnmeter.recorder.process import lock, new_id
+from turnmeter.recorder.process import new_id
 from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt
 from turnmeter.recorder.scopes import Scope
-from turnmeter.recorder.writer import writer
 from turnmeter.wire.request import MEDIA, REPLY, Part
 
 MAX_DELIVERIES = 4096  # past this, the older half is forgotten
@@ -48,16 +46,18 @@ def delivery_id(message_id: str, recipient: str) -> str:
 
 
 class Entry:
-    __slots__ = ("id", "message", "serial", "state")
+    __slots__ = ("id", "message", "recorder", "serial", "state")
 
-    def __init__(self, message: Message, recipient: str) -> None:
+    def __init__(self, message: Message, recipient: str, recorder: Recorder) -> None:
+        self.recorder = recorder
         self.id, self.message, self.serial = delivery_id(message.id, recipient), message, next(_serial)
         self.state: State = "pending"
 
     def learn(self, state: Outcome, batch: int | None) -> None:
         if _STANDING[state] > _STANDING[self.state]:
             self.state = state
-            writer.write(DeliveryUpdate(started_at=timestamp(), delivery_id=self.id, state=state, batch=batch))
+            now = self.recorder.clock.timestamp()
+            self.recorder.writer.write(DeliveryUpdate(started_at=now, delivery_id=self.id, state=state, batch=batch))
 
 
 class Match(NamedTuple):
@@ -71,8 +71,8 @@ class Match(NamedTuple):
 class Inbox:
     batch: int | None = None  # names the turn that the agent is taking
 
-    def __init__(self, team: str, agent: str) -> None:
-        self.team, self.agent = team, agent
+    def __init__(self, recorder: Recorder, team: str, agent: str) -> None:
+        self.recorder, self.team, self.agent = recorder, team, agent
         self.offered: list[Entry] = []  # what was waiting when that turn began
         self._waiting: list[Entry] = []
         self._keep(())
@@ -96,7 +96,7 @@ class Inbox:
     def deliver(self, message: Message, scope: Scope | None) -> None:
         """Record a delivery, and expect it."""
         event = Delivery(
-            started_at=timestamp(),
+            started_at=self.recorder.clock.timestamp(),
             delivery_id=self.expect(message).id,
             team=self.team,
             conversation_id=message.conversation_id,
@@ -109,14 +109,14 @@ class Inbox:
             chars=message.text.chars,
             answers_recorded=message.kind == "request",
         )
-        writer.write(scope.turn.stamp(event, self.agent) if scope else event)
+        self.recorder.writer.write(scope.turn.stamp(event, self.agent) if scope else event)
 
     def expect(self, message: Message) -> Entry:
-        with lock:
+        with self.recorder.lock:
             if message.id not in self.entries:
                 if len(self.entries) >= MAX_DELIVERIES:
                     self._forget_older_half()
-                self._index(entry := Entry(message, self.agent))
+                self._index(entry := Entry(message, self.agent, self.recorder))
                 self._waiting.append(entry)
             return self.entries[message.id]
 
@@ -128,18 +128,18 @@ class Inbox:
         self._waiting = [entry for entry in self._waiting if entry.message.id in self.entries]
 
     def begin_turn(self) -> None:
-        with lock:
-            self.batch = time.time_ns()
+        with self.recorder.lock:
+            self.batch = int(self.recorder.clock.timestamp() * 1e6) * 1000
             self.offer_waiting()
 
     def offer_waiting(self) -> None:
-        with lock:
+        with self.recorder.lock:
             undecided = [entry for entry in self.offered if entry.state == "pending"]
             self.offered, self._waiting = undecided + self._waiting, []
 
     def end_turn(self) -> None:
         """A turn with no answered call says nothing of what the agent saw."""
-        with lock:
+        with self.recorder.lock:
             for entry in self.offered:
                 entry.learn("unknown", self.batch)
             self.batch, self.offered = None, []
@@ -149,7 +149,7 @@ class Inbox:
         matches: dict[Entry, Match] = {}
         taken: Counter[int] = Counter()
         before = float("inf")
-        with lock:
+        with self.recorder.lock:
             for number, part, (at, chars, key, whole) in self._found_in(prompt):
                 alike = self._alike[key]
                 if taken[key] == len(alike) or (part.kind >= REPLY and not alike[-1].message.as_reply):

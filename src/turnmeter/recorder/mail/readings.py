@@ -1,25 +1,19 @@
 """Checks an agent's calls against its inbox, and records what they showed once they are answered."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
-from turnmeter.events.base import Event
 from turnmeter.events.calls import Call
 from turnmeter.events.deliveries import Appearance
-from turnmeter.recorder.admission import prompt_observers
 from turnmeter.recorder.ledgers import CHARS_PER_TOKEN
 from turnmeter.recorder.mail.inboxes import Entry, Inbox, Match
-from turnmeter.recorder.process import lock, new_event_id
 from turnmeter.recorder.prompts import Prompt, text_chars
-from turnmeter.recorder.recent import Recent
-from turnmeter.recorder.scopes import Scope, current_scope
+from turnmeter.recorder.scopes import Scope
 from turnmeter.recorder.turns import Turn
-from turnmeter.recorder.writer import internal_error, writer
 from turnmeter.wire.request import SYSTEM, TOOL_RESULT, USER
-
-_MAX_IN_FLIGHT = 4096  # a redirected call is never written
 
 
 class _Reading(NamedTuple):
@@ -31,17 +25,10 @@ class _Reading(NamedTuple):
     whole_prompt: bool
 
 
-_in_flight: Recent[str, _Reading] = Recent(_MAX_IN_FLIGHT)
-
-
 def watch(inbox: Inbox, within: Scope | Turn) -> None:
     """Check the calls that the inbox's agent makes anywhere inside a scope or a turn."""
-    with lock:
-        within.inboxes = {**(within.inboxes or {}), inbox.agent: inbox}
-        if _observe not in prompt_observers:
-            prompt_observers.append(_observe)
-        if _settle not in writer.listeners:
-            writer.listeners.append(_settle)
+    with inbox.recorder.lock:
+        within.watchers = {**(within.watchers or {}), inbox.agent: partial(_observe, inbox)}
 
 
 @contextmanager
@@ -54,27 +41,18 @@ def taking_turn(inbox: Inbox, within: Scope | Turn) -> Iterator[None]:
         inbox.end_turn()
 
 
-def _inbox_of(agent: str) -> Inbox | None:
-    scope = current_scope()
-    while scope:
-        for inboxes in (scope.inboxes, scope.turn.inboxes):
-            if inboxes and agent in inboxes:
-                return inboxes[agent]
-        scope = scope.outer
-    return None
-
-
-def _observe(prompt: Prompt, call: Call) -> None:
+def _observe(inbox: Inbox, prompt: Prompt, call: Call) -> Callable[[Call], None] | None:
+    if not inbox.entries:
+        return None
     try:
-        if call.agent and (inbox := _inbox_of(call.agent)) and inbox.entries:
-            matches, sizes = inbox.match(prompt), text_chars(prompt.parts)
-            offsets = list(accumulate(sizes, initial=call.catalog_chars))
-            _itemise(call, prompt, matches, sizes)
-            call.event_id = call.event_id or new_event_id()
-            whole_prompt = bool(sizes) and not call.server_history
-            _in_flight[call.event_id] = _Reading(inbox.team, inbox.batch, inbox.offered, matches, offsets, whole_prompt)
+        matches, sizes = inbox.match(prompt), text_chars(prompt.parts)
+        offsets = list(accumulate(sizes, initial=call.catalog_chars))
+        _itemise(call, prompt, matches, sizes)
     except Exception as error:
-        internal_error(error)
+        inbox.recorder.writer.internal_error(error)
+        return None
+    whole_prompt = bool(sizes) and not call.server_history
+    return partial(_settle, inbox, _Reading(inbox.team, inbox.batch, inbox.offered, matches, offsets, whole_prompt))
 
 
 def _itemise(call: Call, prompt: Prompt, matches: list[Match], sizes: list[int]) -> None:
@@ -96,12 +74,10 @@ def _itemise(call: Call, prompt: Prompt, matches: list[Match], sizes: list[int])
                 call.history_chars -= moved
 
 
-def _settle(event: Event) -> None:
+def _settle(inbox: Inbox, reading: _Reading, event: Call) -> None:
     """A failed attempt showed the model nothing, so its retry is no further appearance."""
-    if not isinstance(event, Call) or (reading := _in_flight.pop(event.event_id, None)) is None:
-        return
     if event.outcome == "ok" or (event.outcome == "cancelled" and (event.reply_chars or event.tool_calls)):
-        with lock:
+        with inbox.recorder.lock:
             for match in reading.matches:
                 match.entry.learn("shown" if match.whole else "partial", reading.batch)
             for entry in reading.offered:
@@ -109,7 +85,7 @@ def _settle(event: Event) -> None:
                     "dropped" if reading.whole_prompt and entry.message.text.chars else "unknown", reading.batch
                 )
         for appearance in _appearances(event, reading):
-            writer.write(appearance)
+            inbox.recorder.writer.write(appearance)
 
 
 def _appearances(call: Call, reading: _Reading) -> Iterator[Appearance]:

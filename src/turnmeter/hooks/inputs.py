@@ -1,0 +1,114 @@
+"""Where new input reaches a program through the standard library: a prompt, a queue or a connection.
+
+A call made after one of these is not taken for a sequel that the program wrote itself.
+"""
+
+import sys
+from collections.abc import Hashable
+from contextlib import nullcontext
+from types import ModuleType
+from typing import Any
+
+from turnmeter.hooks.patches import Function, around, before, patch
+from turnmeter.recorder.context import current_scope, note_command, requester, scope_variable, this_task, this_thread
+from turnmeter.recorder.frames import is_application
+from turnmeter.recorder.recent import Recent
+from turnmeter.recorder.scopes import Scope
+
+_CONFIRMATIONS = ("", "y", "n", "yes", "no")  # they allow a command, and ask nothing
+_MAX_QUEUED = 4096
+
+_senders: Recent[tuple[int, int], tuple[Scope | None, Hashable]] = Recent(_MAX_QUEUED)  # by queue and item
+
+
+def new_input(*args: Any, **kwargs: Any) -> None:
+    requester.set(object())
+
+
+def hook_prompt(owner: Any, name: str) -> None:
+    """For a function that returns what a person has typed."""
+
+    def typed(_: object, line: object) -> None:
+        if str(line).strip().lower() not in _CONFIRMATIONS:
+            new_input()
+            if scope := current_scope():
+                scope.turn.renew()
+
+    around(owner, name, lambda *args, **kwargs: nullcontext(True), typed)
+
+
+def _put(original: Function) -> Function:
+    def put(queue: object, item: object, *args: Any, **kwargs: Any) -> Any:
+        if scope := scope_variable.get():
+            _senders[id(queue), id(item)] = scope, requester.get()
+        return original(queue, item, *args, **kwargs)
+
+    return put
+
+
+def _took(queue: object, item: object) -> None:
+    """A worker keeps the context of whoever started it. The job is not theirs unless they sent it."""
+    sender, sent_for = _senders.pop((id(queue), id(item)), (None, None))
+    scope = scope_variable.get()
+    if scope is None:
+        new_input()
+    elif scope.owner != (this_task() or this_thread()):
+        if sender and sender.turn.root() is not scope.turn.root():
+            scope_variable.set(sender)
+            requester.set(sent_for)
+        elif sender is None and scope.turn.closed_at is not None and not scope.answers:
+            scope_variable.set(None)
+            new_input()
+
+
+def _get(original: Function) -> Function:
+    def get(queue: object, *args: Any, **kwargs: Any) -> Any:
+        item = original(queue, *args, **kwargs)
+        if is_application(sys._getframe(1)):  # libraries pass their own work through queues in mid-turn
+            _took(queue, item)
+        return item
+
+    return get
+
+
+def _get_async(original: Function) -> Function:
+    async def get(queue: object) -> Any:
+        item = await original(queue)
+        if is_application(sys._getframe(1)):
+            _took(queue, item)
+        return item
+
+    return get
+
+
+def hook_builtins(builtins: ModuleType) -> None:
+    hook_prompt(builtins, "input")
+
+
+def hook_queue(queue: ModuleType) -> None:
+    patch(queue.Queue, "put", _put)
+    patch(queue.Queue, "get", _get)
+
+
+def hook_asyncio_queue(queues: ModuleType) -> None:
+    patch(queues.Queue, "put_nowait", _put)
+    patch(queues.Queue, "get", _get_async)
+
+
+def hook_process_queues(queues: ModuleType) -> None:
+    """A process pool's worker takes each job from one."""
+    before(queues.Queue, "get", new_input)
+    before(queues.SimpleQueue, "get", new_input)
+
+
+def hook_socket(socket: ModuleType) -> None:
+    """Under a server that we do not know, each connection is at least someone else's."""
+    before(socket.socket, "accept", new_input)
+
+
+def hook_http_server(server: ModuleType) -> None:
+    before(server.BaseHTTPRequestHandler, "parse_request", new_input)
+
+
+def hook_subprocess(subprocess: ModuleType) -> None:
+    before(subprocess.Popen, "__init__", lambda *args, **kwargs: note_command())

@@ -1,0 +1,43 @@
+"""httpx and httpx2, at the transport: below every SDK's retry loop."""
+
+from collections.abc import Hashable
+from operator import itemgetter
+from types import ModuleType
+from typing import Any
+
+from turnmeter.hooks.patches import patch
+from turnmeter.hooks.taps import AsyncTap, SyncTap, Tap, tapping, tapping_async
+from turnmeter.recorder.attempts import PROXY_HEADER, Attempt
+from turnmeter.recorder.context import begin
+from turnmeter.recorder.libraries import Library
+from turnmeter.wire.routes import find_route
+
+_PROXY_HEADER = PROXY_HEADER.encode()
+_name_and_value = itemgetter(1, 2)
+
+
+def _begin(request: Any, worker: Hashable) -> Attempt | None:
+    url = request.url
+    route = find_route(request.method, url.path)
+    return begin(route, url.host, request.headers, getattr(request, "_content", None), worker) if route else None
+
+
+def _tap(response: Any, attempt: Attempt, tap: Tap) -> None:
+    headers = response.headers
+    try:  # httpx's own look-up of a missing header costs as much as reading a small reply
+        listed = dict(map(_name_and_value, headers._list))
+        encoding = headers["content-encoding"] if b"content-encoding" in listed else None
+        attempt.respond(response.status_code, headers, encoding, _PROXY_HEADER in listed)
+    except (AttributeError, TypeError, IndexError):
+        attempt.respond(response.status_code, headers, headers.get("content-encoding"))
+    tap.attempt, tap.stream, response.stream = attempt, response.stream, tap
+
+
+def _hook(httpx: ModuleType) -> None:
+    sync_tap = type("ResponseStream", (SyncTap, httpx.SyncByteStream), {})
+    async_tap = type("AsyncResponseStream", (AsyncTap, httpx.AsyncByteStream), {})
+    patch(httpx.HTTPTransport, "handle_request", tapping(_begin, _tap, sync_tap))
+    patch(httpx.AsyncHTTPTransport, "handle_async_request", tapping_async(_begin, _tap, async_tap))
+
+
+LIBRARY = Library(tried="httpx 0.29 and httpx2 2.18", hooks={"httpx": _hook, "httpx2": _hook})

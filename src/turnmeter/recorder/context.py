@@ -1,0 +1,144 @@
+"""Which turn, agent and input the running code belongs to."""
+
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+
+from turnmeter.budgets import BudgetExceeded
+from turnmeter.recorder.attempts import Attempt
+from turnmeter.recorder.frames import library_entry
+from turnmeter.recorder.live import recorder
+from turnmeter.recorder.scopes import Caller, Scope
+from turnmeter.recorder.steps import Step
+from turnmeter.recorder.turns import Turn
+from turnmeter.wire.routes import Route
+
+# A task that outlives its turn stays in it this long. Any longer, and it is a worker that the turn happened to start.
+LINGER_SECONDS = 60.0
+_JUST_FAILED_SECONDS = 1.0
+
+# The turn that was last at work here, for which requester, and its call; after a refusal, the library's frame too.
+Trail = tuple[Turn | None, Hashable, Step | None, FrameType | None]
+NO_TRAIL: Trail = (None, None, None, None)
+NOWHERE = Scope(recorder.turns.none, None, None)  # hides every scope, those that finders know included
+
+scope_variable: ContextVar[Scope | None] = ContextVar("turnmeter.scope", default=None)
+requester: ContextVar[Hashable] = ContextVar("turnmeter.requester", default=None)
+trail: ContextVar[Trail] = ContextVar("turnmeter.trail", default=NO_TRAIL)
+# For frameworks that keep their own context, such as LangChain.
+scope_finders: list[Callable[[], Scope | None]] = []
+
+_command_at = float("-inf")
+
+
+def note_command() -> None:
+    """Not kept by context, since agents run their commands on other threads."""
+    global _command_at
+    _command_at = time.monotonic()
+
+
+def this_thread() -> Hashable:
+    """Who is making a call, so that the same prompt from a worker beside it is not taken for a retry."""
+    greenlet = getattr(sys.modules.get("gevent"), "getcurrent", None)  # another thread may be importing it
+    return weakref.ref(greenlet()) if greenlet else threading.get_ident()
+
+
+def this_task() -> Hashable:
+    try:
+        task = sys.modules["asyncio"].current_task()
+    except (KeyError, RuntimeError):
+        try:
+            task = sys.modules["trio"].lowlevel.current_task()
+        except (KeyError, AttributeError, RuntimeError):
+            return None
+    return weakref.ref(task) if task else None
+
+
+def begin(
+    route: Route, host: str | None, headers: Mapping[str, str], body: bytes | None, worker: Hashable
+) -> Attempt | None:
+    """Begin a call that the running code is about to send. Raises only `BudgetExceeded`."""
+    _, _, last, refused_in = trail.get()
+    caller = Caller(current_scope(), worker, requester.get(), last, _command_at)
+    if refused_in:
+        caller.restarting, refused_in = refused_in is library_entry(), None
+    try:
+        return recorder.begin(route, host, headers, body, caller)
+    except BudgetExceeded:
+        refused_in = library_entry()
+        raise
+    finally:
+        if caller.scope is None and (step := caller.last) and step is not last:
+            trail.set((step.turn, step.requester, step, refused_in))
+
+
+def current_scope() -> Scope | None:
+    scope = scope_variable.get()
+    if scope is NOWHERE:
+        return None
+    for find in scope_finders:
+        scope = innermost(scope, find())
+    while scope and _is_over(scope):
+        scope = scope.outer
+    return scope
+
+
+def _is_over(scope: Scope) -> bool:
+    closed_at = scope.turn.closed_at
+    if closed_at is None or scope.left:
+        return scope.left
+    linger_seconds = LINGER_SECONDS if scope.linger_seconds is None else scope.linger_seconds
+    # Work that is still running in a stopped turn must not escape the budget.
+    return time.monotonic() - closed_at >= max(linger_seconds, LINGER_SECONDS if scope.turn.stopped else 0)
+
+
+def innermost(one: Scope | None, other: Scope | None) -> Scope | None:
+    return one if other is None or (one and one.serial > other.serial) else other
+
+
+@contextmanager
+def entered(scope: Scope) -> Iterator[None]:
+    """Run code in a scope that someone else will close."""
+    token = scope_variable.set(scope)
+    try:
+        yield
+    finally:
+        scope_variable.reset(token)
+
+
+@contextmanager
+def lingering(scope: Scope, seconds: float = float("inf")) -> Iterator[None]:
+    """Run work that may outlive its turn. A task that the work leaves behind lingers no longer than any other."""
+    own = scope.copy(seconds)
+    try:
+        with entered(own):
+            yield
+    finally:
+        own.linger_seconds, own.answers = min(seconds, LINGER_SECONDS), False
+
+
+def working_turn() -> tuple[Turn | None, str | None]:
+    """The turn and agent of work between calls. Outside any scope, that is the turn of the last call made here."""
+    if scope := current_scope():
+        return scope.turn, scope.agent
+    turn, made_for, _, _ = trail.get()
+    return turn if made_for == requester.get() else None, None
+
+
+def repeat_refusal(error: Exception) -> None:
+    """Called where a library may have swallowed a refusal, and be raising `error` in its place."""
+    turn, _ = working_turn()
+    if turn and turn.stopped and time.monotonic() - turn.failed_at < _JUST_FAILED_SECONDS:
+        raise BudgetExceeded(*turn.stopped.args) from error
+
+
+def refuse_retry() -> None:
+    """Called where a library is about to sleep and try again: a retry that would be refused is refused now."""
+    turn, agent = working_turn()
+    if turn and time.monotonic() - turn.failed_at < _JUST_FAILED_SECONDS:
+        turn.refuse_if_spent(agent)

@@ -1,0 +1,40 @@
+"""The recorder of this process."""
+
+import atexit
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from turnmeter.budgets import Budget, configured_budgets
+from turnmeter.otlp.options import configured
+from turnmeter.recorder import process
+from turnmeter.recorder.clock import Clock
+from turnmeter.recorder.core import Recorder
+
+recorder = Recorder(Clock())
+writer = recorder.writer
+on_alert = recorder.alerts.subscribe
+
+_exporting = ExitStack()
+
+
+def configure(more_budgets: Sequence[Budget] = ()) -> None:
+    """Apply the settings: budgets, alerts, and the live exporter if the user asked for it."""
+    recorder.turns.set_budgets([*configured_budgets(), *more_budgets])
+    recorder.alerts.configure()
+    _exporting.close()
+    options = configured()
+    recorder.turns.follows_traces = bool(options.endpoint or options.record_traces)
+    if options.endpoint:
+        from turnmeter.recorder.export.spans import exporting
+
+        _exporting.enter_context(exporting(writer, options.endpoint, options))
+
+
+def _forked() -> None:
+    process.reseed()
+    recorder.disown_parent()
+
+
+os.register_at_fork(after_in_child=_forked)
+atexit.register(recorder.alerts.outbox.flush)

@@ -1,0 +1,139 @@
+"""Finds the turn of a call that continues no conversation: a sub-agent's, a summariser's, or a next stage's."""
+
+from msgspec import Struct
+
+from turnmeter.recorder import signs
+from turnmeter.recorder.conversations import Conversations
+from turnmeter.recorder.frames import is_application, stack
+from turnmeter.recorder.prompts import Prompt
+from turnmeter.recorder.recent import Recent
+from turnmeter.recorder.scopes import Caller
+from turnmeter.recorder.sequels import TOO_FAST_TO_TYPE_SECONDS
+from turnmeter.recorder.steps import Step
+from turnmeter.wire.request import SYSTEM, USER, Part
+
+_WAIT_SECONDS = 900.0
+_NEXT_STAGE_SECONDS = 10.0
+_QUOTE_CHARS = 8  # anything shorter is found by chance
+_DISTANT_QUOTE_CHARS = 24  # where nothing else ties the two calls together
+_SEARCHED_CHARS = 32_768
+
+
+class Parent(Struct, gc=False):
+    step: Step
+    joins_turn: bool = True  # or else it only shares the session
+    in_tool: bool = False
+    doubtful: bool = False  # it may be new input after all, so the parent's budget must not refuse it
+    rejected: bool = False  # the call complains of the parent's answer
+
+
+class Parents:
+    """The caller holds the lock."""
+
+    def __init__(self, conversations: Conversations) -> None:
+        self._waiting, self._summaries = conversations.waiting, conversations.summaries
+        self._delegating: Recent[str, None] = Recent(1024)  # tools in which a model has been seen to be called
+
+    def confirm(self, answered: Step) -> None:
+        """The tools in which calls were only guessed to be have now returned."""
+        self._delegating.update(dict.fromkeys(answered.tool_calls))
+
+    def of_new_conversation(self, step: Step, prompt: Prompt, caller: Caller, now: float) -> Parent | None:
+        last = caller.last if caller.last and caller.last.requester == step.requester else None
+        if last and caller.restarting and last.turn.stopped and last.turn.opening == step.history:
+            return Parent(last)
+        if self._waiting and (parent := self._waiting_for(step, prompt, caller, last, now)):
+            return parent
+        if last and not caller.scope and now - last.ended < _NEXT_STAGE_SECONDS:
+            return _next_stage(last, step, prompt, now)
+        return None
+
+    def of_summary(self, step: Step, prompt: Prompt, now: float) -> Parent | None:
+        """The summariser whose answer this request takes up, to go on with what it was doing."""
+        while self._summaries and now - self._summaries[0].ended >= _WAIT_SECONDS:
+            self._summaries.popleft()
+        for each in reversed(self._summaries):
+            if _quotes(prompt.parts, each.opening):
+                self._summaries.remove(each)
+                at_once = now - each.ended < TOO_FAST_TO_TYPE_SECONDS
+                return Parent(each, joins_turn=at_once and each.requester == step.requester)
+        return None
+
+    def _waiting_for(self, step: Step, prompt: Prompt, caller: Caller, last: Step | None, now: float) -> Parent | None:
+        """The call whose tool is running here."""
+        own = last
+        while own and own not in self._waiting:
+            own = own.parent
+        if own and (own.turn.stopped or now - own.ended >= _WAIT_SECONDS or _has_answered(own)):
+            own = None
+        role, asked = step.role(), _asked(prompt)
+        other_role = own is not None and own.role() != role
+        if own and other_role and (_is_on_stack(own.tool_calls) or _passes_on(own, asked, _QUOTE_CHARS)):
+            return Parent(own, in_tool=True)
+        for each in reversed(self._waiting):
+            if now - each.ended >= _WAIT_SECONDS:
+                break
+            if (
+                each.requester == step.requester
+                and each.role() != role
+                and _passes_on(each, asked, _DISTANT_QUOTE_CHARS)
+            ):
+                return Parent(each, in_tool=True)
+        if own and other_role and not caller.scope:
+            if all(tool in self._delegating for tool in own.tool_calls):
+                return Parent(own, in_tool=True)
+            if own.guesses < len(own.tool_calls):
+                own.guesses += 1
+                return Parent(own, in_tool=True, doubtful=True)
+        return None
+
+
+def is_summariser(prompt: Prompt) -> bool:
+    """Of a call that is known to read an earlier conversation."""
+    instructions = prompt.new[-1:] if prompt.reply else prompt.parts
+    return any(signs.asks_for_summary(part.text) for part in instructions if part.kind in (SYSTEM, USER))
+
+
+def _next_stage(last: Step, step: Step, prompt: Prompt, now: float) -> Parent | None:
+    """A prompt that holds the answer just given is the program's: a critic, an extractor, or a complaint."""
+    asked = _asked(prompt)
+    if len(last.opening) < _QUOTE_CHARS or (at := asked.find(last.opening)) < 0:
+        return None
+    if last.turn.stopped or last.turn.origin != "inferred" or now - last.ended >= TOO_FAST_TO_TYPE_SECONDS:
+        return Parent(last, joins_turn=False)
+    if signs.complains(asked):
+        return Parent(last, rejected=True)
+    if is_summariser(prompt):  # before the next answer, unless the input is known to be the same
+        return Parent(last, joins_turn=step.requester is not None)
+    # A chat that is written out in one prompt also quotes the last answer, and comes round to the same stages.
+    stages = last.turn.stages or (last.role(),)
+    if signs.has_speaker_after(asked, at) or step.role() in stages:
+        return Parent(last, joins_turn=False)
+    last.turn.stages = (*stages, step.role())
+    return Parent(last)
+
+
+def _asked(prompt: Prompt) -> str:
+    return "\n".join([part.text[:_SEARCHED_CHARS] for part in prompt.new if part.kind == USER])
+
+
+def _quotes(parts: list[Part], opening: str) -> bool:
+    return len(opening) >= _QUOTE_CHARS and any(opening in part.text for part in parts)
+
+
+def _has_answered(step: Step) -> bool:
+    """Through a tool, for whose result nobody may be waiting."""
+    return all(map(signs.names_an_answer, step.tool_calls))
+
+
+def _is_on_stack(tools: tuple[str, ...]) -> bool:
+    """Only as the program's own function: libraries have a `run` or a `send` on every stack."""
+    return any(frame.f_code.co_name in tools and is_application(frame) for frame in stack())
+
+
+def _passes_on(waiting: Step, asked: str, least_chars: int) -> bool:
+    """A sub-agent's prompt is, or holds, an argument of the tool call that started it."""
+    return any(
+        phrase in asked if len(phrase) >= least_chars else len(phrase) > 3 and phrase in asked.splitlines()[-1:]
+        for phrase in signs.phrases(waiting.arguments)
+    )

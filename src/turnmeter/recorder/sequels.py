@@ -1,0 +1,207 @@
+"""Reads a request that goes on with a conversation: is it a tool's result, a complaint, or new input?"""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from turnmeter.events.calls import Cause
+from turnmeter.recorder import signs
+from turnmeter.recorder.libraries import Libraries
+from turnmeter.recorder.prompts import Prompt
+from turnmeter.recorder.scopes import Caller
+from turnmeter.recorder.steps import Step
+from turnmeter.wire.request import MEDIA, REPLY, TOOL_CALL, TOOL_RESULT, USER, Part
+
+TOO_FAST_TO_TYPE_SECONDS = 1.0
+_PAUSES = ("pause_turn", "compaction", "max_tokens", "server_timeout")
+_CUTS = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS")
+
+
+class Why(Struct, gc=False):
+    cause: Cause
+    after: Step | None = None  # the call whose conversation it continues
+    provoked_by: str | None = None
+    layer: str | None = None
+    doubtful: bool = False  # it may be new input after all, so that call's budget must not refuse it
+    command: str | None = None  # the tool whose output the last message is, though it has the user's role
+
+
+class Sequel(Struct, gc=False):
+    step: Step
+    prompt: Prompt
+    caller: Caller
+    earlier: Step | None
+    now: float
+    libraries: Libraries
+
+    def explain(self) -> Why:
+        new, earlier = self.prompt.new, self.earlier
+        if not new:
+            return Why("tool_result" if earlier and earlier.stop_reason in _PAUSES else "first", earlier)
+        results = [part for part in new if part.kind == TOOL_RESULT]
+        if results:
+            return self._rejection(results) or self._after_results(results)
+        return self._complaint(new[-1]) or self._command_output() or Why("first", earlier)
+
+    def explain_unanswered(self) -> Why:
+        """The request leaves out the model's last answer, if there was one."""
+        if self.prompt.new and (complaint := self._complaint(self.prompt.new[-1])):
+            return complaint
+        near = self.earlier and self.earlier.worker == self.step.worker and not self._has_new_requester()
+        return Why("first", self.earlier if near or self.prompt.reply else None)
+
+    def explain_same_request(self) -> Why | None:
+        """A structured answer was given, and is asked for again at once."""
+        earlier = self.earlier
+        assert earlier
+        in_a_loop = not self.caller.scope and earlier.turn.origin == "inferred" and earlier.worker == self.step.worker
+        if not (self._in_one_turn() or (in_a_loop and self._by_program())):
+            return None
+        why = self._reask(None)
+        # A test of consistency does the same, unless the answer was plainly unusable.
+        why.doubtful = earlier.stop_reason not in _CUTS and bool(
+            earlier.tool_calls or earlier.opening[:1] in ("{", "[")
+        )
+        return why
+
+    def _in_one_turn(self) -> bool:
+        scope = self.caller.scope
+        return scope is not None and (self.earlier.turn is scope.turn if self.earlier else scope.turn.used)
+
+    def _has_new_requester(self) -> bool:
+        return self.earlier is not None and self.earlier.requester != self.step.requester
+
+    def _by_program(self) -> bool:
+        """A person who pastes a validation error as a new question has not rejected an answer."""
+        if self._in_one_turn():
+            return True
+        at_once = self.earlier is not None and self.now - self.earlier.ended < TOO_FAST_TO_TYPE_SECONDS
+        return at_once and not self._has_new_requester()
+
+    def _reask(self, layer: str | None) -> Why:
+        return Why("reask", self.earlier, "validation", layer or self.libraries.running(self.caller.scope, "reask"))
+
+    def _worded_by_library(self, part: Part) -> Why | None:
+        layer = part.text.startswith(self.libraries.openings) and self.libraries.asking_again_with(part.text)
+        return self._reask(layer) if layer and (self.earlier or self.prompt.reply or self._in_one_turn()) else None
+
+    def _complaint(self, last: Part) -> Why | None:
+        if worded := self._worded_by_library(last):
+            return worded
+        earlier = self.earlier
+        if earlier and self._by_program() and not signs.is_output(last.text):
+            if earlier.stop_reason in _CUTS and signs.nudges(last.text):
+                return Why("tool_result", earlier)
+            if signs.complains(last.text):
+                return self._reask(None)
+        return None
+
+    def _rejection(self, results: list[Part]) -> Why | None:
+        """A result that sends an answer or a tool's arguments back, and that no new input follows."""
+        last = self.prompt.new[-1]
+        if last.kind == USER:
+            return self._worded_by_library(last) if not self._was_followed() else None
+        for result in results:
+            if worded := self._worded_by_library(result):
+                return worded
+        flagged = results[0].failed and all(result.failed for result in results)
+        if self._gave_answer() or (
+            flagged and (signs.faults_arguments(last.text) or self._called(signs.names_an_answer))
+        ):
+            return self._reask(None)
+        return None
+
+    def _called(self, test: Callable[[str], bool]) -> bool:
+        called = [part.tool or "" for part in self.prompt.reply if part.kind == TOOL_CALL]
+        called = called or list(self.earlier.tool_calls if self.earlier else ())
+        return bool(called) and all(map(test, called))
+
+    def _gave_answer(self) -> bool:
+        """Through a tool that is still forced, or that a library takes its structured output from."""
+        forced, answer_tools = self.step.forced_tool, self.libraries.answer_tools
+        if forced and self.earlier and self.earlier.forced_tool == forced:
+            return self._called(forced.__eq__)
+        return bool(answer_tools) and self._called(lambda tool: tool.startswith(answer_tools))
+
+    def _was_followed(self) -> bool:
+        """Another request has brought these results already, and then failed or was refused."""
+        return self.earlier is not None and self.earlier.sequel not in (None, hash(self.prompt.history))
+
+    def _said(self) -> list[Part]:
+        """The user's messages at the end, less the notes that a harness adds to every request."""
+        new, earlier = self.prompt.new, self.earlier
+        start = max((at + 1 for at, part in enumerate(new) if part.kind == TOOL_RESULT), default=0)
+        repeats_note = (
+            earlier and earlier.before_note and self.step.before_note and earlier.last_input == self.step.last_input
+        )
+        said = new[start : -1 if repeats_note and not self._restates_input(new[-1]) else None]
+        return [part for part in said if part.kind == USER and not signs.is_aside(part.text)]
+
+    def _inputs(self) -> list[Part]:
+        """The user's earlier messages that trail no tool's result."""
+        parts = self.prompt.parts[: -len(self.prompt.new)]
+        return [
+            part
+            for at, part in enumerate(parts)
+            if part.kind == USER and (at == 0 or parts[at - 1].kind not in (TOOL_RESULT, MEDIA, USER))
+        ]
+
+    def _restates_input(self, part: Part) -> bool:
+        return any(signs.template(each.text) == signs.template(part.text) for each in self._inputs())
+
+    def _after_results(self, results: list[Part]) -> Why:
+        """A user's message after a tool's result is a reminder from the harness, or else the next input."""
+        earlier, scope = self.earlier, self.caller.scope
+        goes_on, begins = Why("tool_result", earlier), Why("first", earlier)
+        if self.prompt.new[-1].kind == TOOL_RESULT:
+            return goes_on
+        new_run = scope is not None and not self._in_one_turn()
+        if not (new_run and self.prompt.new[-1].kind == USER) and not self._said():
+            return goes_on
+        text = (self._said() or self.prompt.new)[-1].text
+        if self._gave_answer() or results[-1].text.startswith(self.libraries.acceptances):
+            return self._reask(None) if self._by_program() and signs.complains(text) else begins
+        if self._in_one_turn() or signs.is_output(text):
+            return goes_on
+        if new_run or earlier is None or self._has_new_requester() or self._was_followed():
+            return begins
+        if signs.is_question(text) or self._restates_input(self._said()[-1]):
+            return begins
+        if signs.nudges(text) or signs.asks_for_summary(text) or any(part.kind == MEDIA for part in self.prompt.new):
+            return goes_on
+        if not self._by_program() or earlier.before_note or self._called(signs.names_an_answer):
+            return begins  # a reminder would have been the same as last time
+        goes_on.doubtful = True
+        return goes_on
+
+    def _command_output(self) -> Why | None:
+        """Agents that call tools in their text get the results as the user's messages."""
+        earlier, last = self.earlier, self.prompt.new[-1]
+        if last.kind != USER or (self._has_new_requester() and not self._in_one_turn()):
+            return None
+        if not signs.is_output(last.text) and not (earlier and self._ran_reply(earlier, last.text)):
+            return None
+        reply = self._reply()
+        command = signs.called_in(reply, "action") or signs.called_in(reply, "code")
+        if command is None and (signs.is_question(reply) or self._is_in_input_markup(last.text)):
+            return None
+        return Why("tool_result", earlier, command=command or "command")
+
+    def _reply(self) -> str:
+        return "".join([part.text for part in self.prompt.reply if part.kind == REPLY])
+
+    def _ran_reply(self, earlier: Step, text: str) -> bool:
+        """The reply held a command, and this unlabelled text has come of it."""
+        ran, at_once = self.caller.command_at >= earlier.ended, self._by_program()
+        if not (ran or at_once or earlier.runs_commands) or signs.is_question(text) or self._was_followed():
+            return False
+        if ran or (signs.markup(text) and not self._is_in_input_markup(text)):
+            return bool(signs.called_in(self._reply(), "action") or signs.called_in(self._reply(), "code"))
+        as_before = earlier.runs_commands or earlier.last_input == self.step.last_input
+        return at_once and (as_before or not signs.is_prose(text)) and bool(signs.called_in(self._reply(), "action"))
+
+    def _is_in_input_markup(self, text: str) -> bool:
+        """Some programs wrap each input in a template, as they did the first."""
+        first = next((part for part in self.prompt.parts if part.kind == USER), None)
+        opening = signs.markup(text) or text.partition(":")[0]
+        return first is not None and first is not self.prompt.new[-1] and first.text.lstrip().startswith(opening)

@@ -1,0 +1,127 @@
+"""What a message's wording says of who wrote it: a person, or the program. Only a message's opening is read."""
+
+import re
+from functools import cache
+from typing import Literal
+
+from msgspec.json import decode
+
+_OPENING_CHARS = 240
+_SUMMARY_CHARS = 2000
+
+_COMPLAINTS = (
+    *("validation error", "validation fail", "failed to validate", "failed validation", "jsondecodeerror"),
+    *("failed to parse", "could not parse", "could not be parse", "not match the schema", "not match the format"),
+    *("invalid json", "invalid output", "invalid response", "invalid answer", "invalid format", "not conform to"),
+    *("not valid", "not a valid", "n't valid", "n't a valid", "was invalid", "is invalid"),
+    *("exactly one action", "no tool call", "format error"),
+)
+_OUTPUT = (
+    r"(?:(?:tool|function|command|code|shell|terminal|execution|action)[ _-]?)?"
+    r"(?:observations?|outputs?|results?|stdout|stderr|(?:return|exit)[ _-]?(?:code|status))"
+    r"|(?:tool|function)[ _-]?(?:response|error)"
+)
+_PATTERNS = {
+    # <returncode>, {"stdout": ...}, [tool result], Observation:, Exit code 1, Output of `ls`:
+    "output": rf"(?i)\s*(?:[<\[]\s*(?:{_OUTPUT})\b|\{{\s*[\"'](?:{_OUTPUT})[\"']"
+    rf"|[#* ]*(?:{_OUTPUT})(?: (?:of|from|for) .{{1,80}}?)?\**:|(?:return|exit) ?code:? -?\d)",
+    "markup": r"\s*(<[\w-]+|\{\s*\"\w+\"|\[|```)",
+    "aside": r"(?i)\s*[<\[(]\s*[\w -]{0,24}(?:system|reminder|environment|context|note|instruction|warning)",
+    "nudge": r"(?i)\b(?:rem(?:ember|inder)|continue|proceed|keep going|carry on|go on|do(?: not|n't) forget|make sure"
+    r"|you (?:must|have|should)|if you|based on|(?:next|each|this) (?:step|action|tool)|tool (?:result|output|call)s?"
+    r"|(?:step|iteration|turn|round) \d|(?:steps?|calls?|turns?|iterations?|tokens?) (?:left|remaining))\b",
+    "prose": r"\W{0,2}[^\W\d_][^\n:=<>{}|\\]*(?:$|[.?!\u3002]\s)|(?:[^\W\d_]+[,']? ){4}",
+    "action": r"(?m)^\W{0,3}Action\W{0,3}:\W*([\w.-]+)|(Calling tools):|```(bash|sh|shell|zsh|\w*_command)\b"
+    r"|<(tool_call|tool_use|function_call|function|invoke|execute\w*|command|bash)\b"
+    r"|\"(?:tool|tool_name|action|command)\"\s*:\s*\"([\w.-]*)",
+    "code": r"```(py|python|sql|js|javascript|code)\b|<(code)>",
+    "bad_arguments": r"(?i)\b(?:in)?valid|schema|must (?:be|have|match)|should be|required|expected|missing"
+    r"|unknown tool|no such tool",
+    "answer_tool": r"(?i:final|answer|submit|respond|response|reply|finish|done|terminate|attempt_completion"
+    r"|structured|output|json|extract|classify|route)|[A-Z][a-z0-9]+(?:[A-Z][a-z0-9]*)*$",
+    "thread": r"(?i)\b(?:conversation|history|context|transcript|messages|dialog|chat|so far|progress|compaction)",
+    "speaker": r"(?im)^\W{0,3}(?:user|human|customer)\W{0,3}:",
+}
+
+
+@cache
+def _pattern(name: str) -> re.Pattern[str]:
+    """Compiled on first use: most programs never need most of them."""
+    return re.compile(_PATTERNS[name])
+
+
+def complains(text: str) -> bool:
+    """That an answer was not valid."""
+    return any(map(text[:_OPENING_CHARS].lower().__contains__, _COMPLAINTS))
+
+
+def faults_arguments(text: str) -> bool:
+    """Of a result that is flagged as an error: the call was rejected, as opposed to the tool failing."""
+    return _pattern("bad_arguments").search(text, 0, _OPENING_CHARS) is not None
+
+
+def is_output(text: str) -> bool:
+    """It is labelled as what a command or a tool returned. smolagents adds a next run's task to the last of those."""
+    return _pattern("output").match(text, 0, _OPENING_CHARS) is not None and "\nNew task:\n" not in text
+
+
+def markup(text: str) -> str | None:
+    """The tag, key or fence that it opens with."""
+    found = _pattern("markup").match(text, 0, _OPENING_CHARS)
+    return found[1] if found else None
+
+
+def is_aside(text: str) -> bool:
+    """A harness's note to the model, such as <system-reminder>."""
+    return _pattern("aside").match(text) is not None
+
+
+def nudges(text: str) -> bool:
+    return _pattern("nudge").search(text, 0, _OPENING_CHARS) is not None
+
+
+def is_question(text: str) -> bool:
+    return text[-8:].rstrip().endswith(("?", "\uff1f"))
+
+
+def is_prose(text: str) -> bool:
+    return _pattern("prose").match(text[:_OPENING_CHARS].strip()) is not None
+
+
+def template(text: str) -> str:
+    """What is left of its opening without the numbers."""
+    return re.sub(r"\d+", "", text[:_OPENING_CHARS])
+
+
+def called_in(reply: str, kind: Literal["action", "code"]) -> str | None:
+    """The tool that a reply calls in its text. Code is that only if something then runs it."""
+    found = _pattern(kind).search(reply)
+    return (found[found.lastindex or 0] or "command").replace("Calling tools", "command") if found else None
+
+
+def call_in(reply: str) -> str:
+    """A reply from its call of a tool on, without the reasoning before that."""
+    found = _pattern("action").search(reply) or _pattern("code").search(reply)
+    return reply[found.start() :] if found else reply
+
+
+def names_an_answer(tool: str) -> bool:
+    """A tool through which a model gives its answer, or that is named after a schema."""
+    return _pattern("answer_tool").match(tool) is not None
+
+
+def asks_for_summary(text: str) -> bool:
+    """Of a conversation, in the way of an instruction."""
+    opening = text[:_SUMMARY_CHARS]
+    return "ummar" in opening and not is_question(text) and _pattern("thread").search(opening) is not None
+
+
+def has_speaker_after(text: str, at: int) -> bool:
+    """A chat that is written out in one message goes on with the user's next words."""
+    return _pattern("speaker").search(text, at) is not None
+
+
+def phrases(arguments: str) -> list[str]:
+    """The openings of the strings in some JSON, which may be cut short."""
+    found = re.findall(r'"((?:[^"\\]|\\["\\/nt]|\\u(?![dD])\w{4})*)(?:\\.(?:[^"\\]|\\.)*)?\\?(?:"\s*(:)?|$)', arguments)
+    return [decode(f'"{text}"', type=str) for text, is_key in found if not is_key and text.isprintable()]
