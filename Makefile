@@ -2,12 +2,17 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: demo test lint
+FRAMEWORKS := $(basename $(notdir $(wildcard tests/frameworks/requirements/*.txt)))
+
+.PHONY: demo quick test lint frameworks
 
 demo: .venv/.demo
 	$(BIN)/turnmeter run --quiet -- $(BIN)/python examples/hidden_calls/agent.py
 	@echo
 	$(BIN)/turnmeter show
+
+quick: .venv/.dev
+	$(BIN)/pytest --numprocesses auto --quiet --quick -rfE
 
 test: .venv/.dev
 	$(BIN)/pytest --numprocesses auto --quiet
@@ -17,6 +22,14 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Their pins conflict, so each has an environment of its own. Without it, its tests are skipped.
+frameworks: $(FRAMEWORKS:%=.venv-%/.built)
+
+.venv-%/.built: tests/frameworks/requirements/%.txt | .venv/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-$*
+	$(BIN)/uv pip install --quiet --python .venv-$* --requirement $<
+	@touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -1,11 +1,11 @@
 import json
-import os
 from collections import Counter
 from pathlib import Path
 
 import pytest
-from support import ROOT, turnmeter
+from support import turnmeter
 from support.deliveries import tables
+from support.environments import python_with
 from support.events import query, values
 from support.planted import assert_no_marker, stored_bytes
 from support.provider import Call, Say
@@ -15,11 +15,7 @@ TEAM = Path(__file__).with_name("autogen_team.py")
 
 @pytest.fixture
 def python():
-    path = ROOT / ".venv-autogen/bin/python"
-    if not path.exists():
-        reason = "install tests/team/autogen-requirements.txt in .venv-autogen"
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
-    return path
+    return python_with("autogen")
 
 
 def run(python, variant):
