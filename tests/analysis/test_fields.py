@@ -15,6 +15,7 @@ from turnmeter import analysis
 from turnmeter.analysis.fields import recorded_fields
 from turnmeter.events.calls import Amendment, Catalog, Compaction, DeclaredTool, ToolResult, Usage
 from turnmeter.events.turns import Breach, Gap, Rejection, ToolRun
+from turnmeter.events.voice import VoiceLatency
 from turnmeter.store import Store
 
 FIELDS = {f"{record.__name__}.{field.name}": (record, field) for record, field in recorded_fields()}
@@ -27,6 +28,7 @@ def sample():
         ("catalog_chars", "system_chars", "history_chars", "tool_result_chars", "new_input_chars"), 400
     )
     polled = {"host": "api.openai.com", "model": "gpt-5", "usage": Usage(input_tokens=10**6)}
+    stages = dict.fromkeys(("transcription_ms", "end_of_turn_ms", "model_ms", "tools_ms", "synthesis_ms"), 100.0)
     return [
         failed(0, 429, source="otlp", agent="support", conversation_id="a"),
         call(1, cause="resend", layer="tenacity", provoked_by="429", wait_ms=900.0, conversation_id="a", **sizes),
@@ -59,6 +61,7 @@ def sample():
             tool_results=(ToolResult(chars=1, untimed=True),),
             session_id="s",
         ),
+        event(VoiceLatency, turn_id="t1", duration_ms=900.0, from_detection=True, **stages),
         event(Gap, kind="lost", reason="disk_full", count=3),
         turn(-20, turn_id="resumed", event_id="first-end"),
         turn(-20, turn_id="resumed", resumes="first-end", duration_ms=2000.0),

@@ -78,6 +78,28 @@ def imported(content):
     return counts.found, counts.added, counts.damaged
 
 
+def test_the_first_audio_of_each_turn_keeps_elevenlabs_own_wait():
+    def timed(entry, **seconds):
+        metrics = {f"convai_{name}": {"elapsed_time": value} for name, value in seconds.items()}
+        return entry | {"conversation_turn_metrics": {"metrics": metrics}}
+
+    greeting, question, _, asked, results, reply, *_ = conversation()["transcript"]
+    stages = {"turn_silence_before_initiation": 0.3, "llm_service_ttf_sentence": 0.5, "tts_service_ttfb": 0.1}
+    transcript = [
+        timed(greeting, ttf_audio_since_silence=0.2),
+        *(question, timed(asked, llm_tool_request_generation_latency=0.4), results),
+        *(timed(reply, ttf_audio_since_silence=1.7, **stages), timed(reply, ttf_audio_since_silence=9)),
+        *(question, timed(reply, ttf_audio_since_silence=0.6, **stages)),
+        *(question, timed(reply, ttf_audio_since_silence=0.7)),
+        *(question, reply),
+    ]
+    imported(conversation(transcript=transcript))
+    assert values("""
+        SELECT duration_ms, end_of_turn_ms, model_ms, tools_ms, synthesis_ms, rest_ms
+        FROM voice_latencies WHERE turn_id IN (SELECT turn_id FROM calls) ORDER BY started_at
+    """) == [(1700, 300, 900, 250, 100, 150), (600, 300, 200, None, 100, 0), (700, None, None, None, None, 700)]
+
+
 def test_a_conversation_gives_turns_calls_and_tool_runs():
     imported(conversation())
     assert values("""

@@ -26,7 +26,9 @@ FEW_CALLS = 20_000  # so many are priced once, and kept in memory
 _SEEN_TWICE = ("call", "turn", "tool_run", "breach")  # by the hooks and the proxy, or by two instrumentors
 _OF_NO_RUN = ("served", "round_trip")  # a tool server's lines and probes are no run of the program
 _OF_A_READING = {"selected", "in_selected_turns", "group_key"}
-_EXCERPTED = {"call": "amended_calls"} | {tag: f"{tag}_events" for tag in ("turn", "tool_run", "rejection", "breach")}
+_EXCERPTED = {"call": "amended_calls"} | {
+    tag: f"{tag}_events" for tag in ("turn", "tool_run", "rejection", "breach", "voice_latency")
+}
 _numbers = count()
 
 

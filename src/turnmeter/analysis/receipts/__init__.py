@@ -10,7 +10,7 @@ from turnmeter.analysis.overview import nothing_found
 from turnmeter.analysis.receipts.remarks import add_remarks
 from turnmeter.analysis.receipts.tool_rows import round_trips, tool_rows
 from turnmeter.analysis.sums import cost_text, input_split, sums, tokens_text
-from turnmeter.analysis.topics import findings
+from turnmeter.analysis.topics import findings, voice
 from turnmeter.errors import TurnmeterError
 from turnmeter.report import Column, Finding, Report, Row, Table, counted, figure, listed
 from turnmeter.store import Filter, Store
@@ -73,6 +73,7 @@ def _receipt(store: Store, turn_id: str, trips: list[Row]) -> Report:
             _repeats(store, turn),
             inline=True,
         ),
+        *voice.receipt_tables(store),
     ]
     return Report(
         title="  ".join(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from turnmeter.analysis.findings import endings, gaps, outliers, repeats
 from turnmeter.analysis.sums import sums
-from turnmeter.analysis.topics import cache, calls, cost, hop, latency, stops, team, tools
+from turnmeter.analysis.topics import cache, calls, cost, hop, latency, stops, team, tools, voice
 from turnmeter.report import Finding, Table
 from turnmeter.store import Store
 
@@ -22,7 +22,7 @@ TOPICS = {
         calls.tables, (repeats.reasks, repeats.retries, repeats.rejections, outliers.loops, outliers.unusual)
     ),
     "cost": Topic(cost.tables, (repeats.reasks, outliers.unusual, gaps.missing_usage)),
-    "latency": Topic(latency.tables, (repeats.retries,)),
+    "latency": Topic(latency.tables, (repeats.retries, voice.slow_answers)),
     "stops": Topic(stops.tables, (endings.breaches, endings.failures, endings.truncated, endings.cut_streams)),
     "cache": Topic(cache.tables, cache.RULES),
     "tools": Topic(tools.tables, tools.RULES),

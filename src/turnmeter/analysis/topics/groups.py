@@ -11,6 +11,11 @@ def spread(column: str, name: str) -> str:
     return f"max({column}) AS max_{name}, {percentiles}[2] AS p95_{name}, {percentiles}[1] AS median_{name}"
 
 
+def wait_columns(name: str, at_least: str | None = None) -> list[Column]:
+    """For what `spread` gives, with the tail first."""
+    return [Column(f"{point}_{name}", point, "ms", at_least) for point in ("max", "p95", "median")]
+
+
 def counted_turns(store: Store) -> str:
     """A nested turn has a row under its own name. In any other group it counts only as part of its outer turn."""
     return "true" if store.grouping.by == "turn" else "parent_turn_id IS NULL"

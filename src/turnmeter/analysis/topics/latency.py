@@ -3,12 +3,15 @@
 from collections.abc import Iterator
 
 from turnmeter.analysis.sums import CALLS, PREVIEW
-from turnmeter.analysis.topics.groups import counted_turns, group_table, spread
+from turnmeter.analysis.topics import voice
+from turnmeter.analysis.topics.groups import counted_turns, group_table, spread, wait_columns
 from turnmeter.report import Column, Table
 from turnmeter.store import Store
 
 
 def tables(store: Store) -> Iterator[Table]:
+    yield from voice.tables(store)
+
     shares = {"model_ms": "model", "waiting_ms": "backoff", "rest_ms": "rest"}
     in_sql = (f"round(sum({key}) / nullif(sum(duration_ms), 0), 6) AS {name}_share" for key, name in shares.items())
     turns = store.query(f"""
@@ -18,7 +21,7 @@ def tables(store: Store) -> Iterator[Table]:
         GROUP BY group_key
         ORDER BY turns DESC, group_key
     """)
-    columns = [Column("turns", "turns", "count"), *_waits("ms")]
+    columns = [Column("turns", "turns", "count"), *wait_columns("ms")]
     columns += [Column(f"{name}_share", name, "share") for name in shares.values()]
     yield group_table(store, "turn_latency", "Time per turn", columns, turns)
 
@@ -40,16 +43,12 @@ def tables(store: Store) -> Iterator[Table]:
         GROUP BY {key}
         ORDER BY calls DESC, {key}
     """)
-    columns = [Column(key, label), CALLS, *_waits("ms"), Column("mean_reply_chars", "reply", "chars")]
+    columns = [Column(key, label), CALLS, *wait_columns("ms"), Column("mean_reply_chars", "reply", "chars")]
     columns += [Column("chars_per_s", "chars/s", "count")]
     note = "A long reply (mean characters) takes time; a slow one has few chars/s."
     yield Table("call_latency", "Time per successful call", columns, calls, note, preview=PREVIEW)
 
-    columns = [Column(key, label), Column("streams", "streams", "count"), *_waits("first_token_ms")]
+    columns = [Column(key, label), Column("streams", "streams", "count"), *wait_columns("first_token_ms")]
     columns += [Column("median_first_byte_ms", "median to headers", "ms")]
     streamed = [row for row in calls if row["streams"]]
     yield Table("first_token", "Time to first token", columns, streamed, preview=PREVIEW)
-
-
-def _waits(name: str) -> list[Column]:
-    return [Column(f"{point}_{name}", point, "ms") for point in ("max", "p95", "median")]

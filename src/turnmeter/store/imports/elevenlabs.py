@@ -15,6 +15,7 @@ from turnmeter.errors import TurnmeterError
 from turnmeter.events.base import Event
 from turnmeter.events.calls import Call, ToolResult, Usage
 from turnmeter.events.turns import ToolRun
+from turnmeter.events.voice import VoiceLatency
 from turnmeter.recorder.tool_results import is_stock_phrase
 from turnmeter.wire.reply import identifier, tool_name, total
 
@@ -183,10 +184,11 @@ def _events(conversation: _Conversation) -> list[Event]:
     results: list[ToolResult] = []
     last: Call | None = None  # in this turn
     model: str | None = None  # an answer with no usage names none
+    unanswered: list[_Entry] | None = None  # the entries since the caller spoke, until one is heard
     turn = 0
     for number, entry in enumerate(conversation.transcript):
         if entry.role == "user" and not entry.tool_results:
-            turn, last, results = number + 1, None, []
+            turn, last, results, unanswered = number + 1, None, [], []
             continue
         speaker = entry.agent_metadata or _Agent()
         agent = identifier(speaker.agent_id or conversation.agent_id)
@@ -216,10 +218,38 @@ def _events(conversation: _Conversation) -> list[Event]:
             if tool.tool_has_been_called is not False:
                 request = asked.get(tool.request_id)
                 made.append(_run(tool, request, stock, event_id=f"{key}-{number}-{index}", **shared))
+        if unanswered is not None:
+            unanswered.append(entry)
+            if latency := _latency(unanswered, event_id=f"{key}-{number}-voice", **shared):
+                made.append(latency)
+                unanswered = None
     calls = [event for event in made if isinstance(event, Call)]
     if calls and (dropped := _dropped_generations(conversation.metadata, calls, f"{key}-dropped")):
         made.append(dropped)
     return made
+
+
+def _latency(entries: list[_Entry], **shared: Any) -> VoiceLatency | None:
+    """The total is ElevenLabs' own. A model that began during the silence gets only what the other stages leave."""
+    *silent, spoken = entries
+    if (whole_ms := spoken.elapsed_ms("convai_ttf_audio_since_silence")) is None:
+        return None
+    silences = (entry.elapsed_ms("convai_turn_silence_before_initiation") for entry in entries)
+    runs = ([1000 * (tool.tool_latency_secs or 0) for tool in entry.tool_results or ()] for entry in silent)
+    asking = (entry.elapsed_ms("convai_llm_tool_request_generation_latency") for entry in silent)
+    answering = spoken.elapsed_ms("convai_llm_service_ttf_sentence") or spoken.elapsed_ms("convai_llm_service_ttfb")
+    stages = {
+        "end_of_turn_ms": next(filter(None, silences), None),
+        "synthesis_ms": spoken.elapsed_ms("convai_tts_service_ttfb"),
+        "tools_ms": sum(max(side_by_side, default=0) for side_by_side in runs),
+        "model_ms": sum(filter(None, [*asking, answering])),
+    }
+    latency, left_ms = VoiceLatency(duration_ms=whole_ms, **shared), whole_ms
+    for stage, ms in stages.items():
+        if ms:
+            setattr(latency, stage, round(min(ms, left_ms), 1))
+            left_ms = max(left_ms - ms, 0)
+    return latency
 
 
 def _dropped_generations(metadata: _Metadata, calls: list[Call], event_id: str) -> Call | None:
