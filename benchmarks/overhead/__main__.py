@@ -1,9 +1,10 @@
 """CPU added to a call by turnmeter and by OpenTelemetry's official instrumentors, in one run.
 
-    python benchmarks/overhead [--rounds N] [WORKLOAD...]
+    python benchmarks/overhead [--rounds N] [--against CHECKOUT] [WORKLOAD...]
 
 Each contender is a long-lived process, restarted every five rounds. In a round they take turns, in shuffled order, at a
 block of calls. The figure is the median over rounds of a contender's CPU per call less the bare SDK's.
+With --against, another checkout of turnmeter takes the instrumentors' place, to show what a change has cost.
 """
 
 import argparse
@@ -69,16 +70,18 @@ def block(process, workload):
     return float(process.stdout.readline()) * 1e6
 
 
-def measure(workloads, rounds, url, data):
+def measure(workloads, rounds, url, data, against):
     environment = {**os.environ, "TURNMETER_DIR": data, "TURNMETER_SETTINGS": "", "ANTHROPIC_OPEN_TELEMETRY": "false"}
     environment |= STEADY
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": environment}
+    kinds = {"otel": f"turnmeter@{against.absolute() / 'src'}"} if against else {}
     times, rng, calls = defaultdict(list), random.Random(0), 0
     for done in range(0, rounds, ROUNDS_PER_PROCESS):
         with ExitStack() as running:
             command = [sys.executable, str(Path(__file__).with_name("contender.py"))]
             processes = {
-                name: running.enter_context(subprocess.Popen([*command, name, url], **pipes)) for name in CONTENDERS
+                name: running.enter_context(subprocess.Popen([*command, kinds.get(name, name), url], **pipes))
+                for name in CONTENDERS
             }
             for workload in workloads:
                 for round_number in range(-1, min(ROUNDS_PER_PROCESS, rounds - done)):  # the first warms up
@@ -88,21 +91,27 @@ def measure(workloads, rounds, url, data):
                         if round_number >= 0:
                             times[workload, name].append(spent)
     lines = sum(path.read_bytes().count(b'"type":"call"') for path in Path(data).glob("segments/*"))
-    assert lines == 2 * calls, f"turnmeter recorded {lines} of {2 * calls} calls"
-    assert received["spans"] == calls, f"the instrumentors sent {received['spans']} spans for {calls} calls"
+    recorders = 3 if against else 2
+    assert lines == recorders * calls, f"turnmeter recorded {lines} of {recorders * calls} calls"
+    assert against or received["spans"] == calls, f"the instrumentors sent {received['spans']} spans for {calls} calls"
     return times
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--rounds", type=int, default=30)
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", default=list(WORKLOADS), help=", ".join(WORKLOADS))
     options = parser.parse_args()
     server = Server(("127.0.0.1", 0), Provider)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     with tempfile.TemporaryDirectory() as data:
-        times = measure(options.workloads, options.rounds, f"http://127.0.0.1:{server.server_port}", data)
-    print(f"{'µs per call':18}{'bare':>7}{'noise':>7}{'ours':>7}{'+budget':>8}{'otel':>7}{'ratio':>7}{'+budget':>8}")
+        times = measure(
+            options.workloads, options.rounds, f"http://127.0.0.1:{server.server_port}", data, options.against
+        )
+    print(
+        f"{'µs per call':18}{'bare':>7}{'noise':>7}{'ours':>7}{'+budget':>8}{'theirs' if options.against else 'otel':>7}{'ratio':>7}{'+budget':>8}"
+    )
     for workload in options.workloads:
         bare = times[workload, "bare"]
         noise, ours, budgeted, otel = (

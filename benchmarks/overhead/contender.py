@@ -13,6 +13,7 @@ from workloads import WORKLOADS
 def instrument(name, url):
     """Returns the function that flushes what was recorded."""
     if name.startswith("turnmeter"):
+        sys.path[:0] = name.split("@", 1)[1:]
         import turnmeter
 
         if name == "turnmeter+budget":

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from msgspec.json import encode
 from support import sql, turnmeter
 from support.clients import ask, chat_body, openai_client
+from support.planted import assert_no_marker, stored_bytes
 from support.provider import Fail, Say, events
 from support.proxy import Proxy
 
@@ -93,3 +94,51 @@ def test_a_name_is_the_same_however_the_client_encodes_it(value, provider, data_
     with Proxy(provider.url) as proxy:
         httpx2.post(proxy.chat_url, content=chat_body(), headers=dict.fromkeys(marks, value))
     assert [(call["agent"], call["turn_id"]) for call in events(data_dir, "call")] == [("Zoë", "Zoë")]
+
+
+def test_codex_names_its_turns_sessions_and_agents_in_a_header(provider, data_dir):
+    sent = [
+        ("t1", "/root", "turn"),
+        ("t1", "/root/explorer", "turn"),
+        ("t1", "/root", "compaction"),
+        ("t1", "/root", "turn"),
+        ("t2", "/root/PLANTED a whole sentence, this", "turn"),
+    ]
+    with Proxy(provider.url, "--max-calls", "3") as proxy:
+        statuses = []
+        for number, (turn, agent, kind) in enumerate(sent):
+            marks = {
+                "root_turn_id": f"PLANTED{turn}",
+                "session_id": "PLANTED",
+                "agent_name": agent,
+                "request_kind": kind,
+                "cwd": "PLANTED",
+            }
+            headers = {"x-codex-turn-metadata": encode(marks)}
+            statuses.append(httpx2.post(proxy.chat_url, content=chat_body(str(number)), headers=headers).status_code)
+        assert httpx2.post(proxy.chat_url, content=chat_body(), headers={"x-codex-turn-metadata": "{"}).is_success
+    calls = events(data_dir, "call")[:4]
+    assert statuses == [200, 200, 200, 400, 200]
+    assert [(call["agent"], "summariser" in call) for call in calls[:3]] == [
+        ("codex", False),
+        ("explorer", False),
+        ("codex", True),
+    ]
+    assert [len({call[key] for call in calls}) for key in ("turn_id", "session_id")] == [2, 1]
+    assert_no_marker(stored_bytes(data_dir))
+
+
+@pytest.mark.parametrize(
+    ("user_agent", "layer"),
+    [
+        ("codex_exec/0.177.4", "codex"),
+        ("GeminiCLI-tui/0.72.0", "gemini-cli"),
+        ("ai/6.0.357 ai-sdk/provider-utils/4.0.66", "ai-sdk"),
+    ],
+)
+def test_a_clients_retry_is_named_after_it(provider, data_dir, user_agent, layer):
+    provider.play(Fail(500))
+    with Proxy(provider.url) as proxy:
+        for _ in range(2):
+            httpx2.post(proxy.chat_url, content=chat_body(), headers={"user-agent": user_agent})
+    assert [call.get("layer") for call in events(data_dir, "call")] == [None, layer]

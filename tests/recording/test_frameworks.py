@@ -228,3 +228,39 @@ scenarios.instructor_reask("{provider.url}")
     done = subprocess.run([sys.executable, "-c", setup + program], capture_output=True, text=True, check=True)
     assert done.stderr.count("[hook_instructor]") == 1
     assert (recorded.turns(), recorded.column("inferred")) == ([["first", "reask"]], [True, True])
+
+
+@pytest.mark.parametrize("way", ["batch", "abatch"])
+def test_each_input_of_a_langchain_batch_is_a_turn(provider, recorded, way):
+    from langchain_core.output_parsers import StrOutputParser
+    from langchain_openai import ChatOpenAI
+
+    step = ChatOpenAI(model="gpt-4o", base_url=provider.url + "/v1", api_key="key") | StrOutputParser()
+    done = getattr(step | step | step, way)(["one", "two"])
+    assert (asyncio.run(done) if way == "abatch" else done) == ["done"] * 2
+    assert [len(causes) for causes in recorded.turns()] == [3, 3]
+    assert not any(recorded.column("inferred"))
+
+
+def test_a_graph_that_answers_through_a_tool_has_a_turn_for_each_message_and_its_thread_as_session(provider, recorded):
+    from langchain.agents import create_agent
+    from langchain_core.tools import tool
+    from langchain_openai import ChatOpenAI
+    from langgraph.checkpoint.memory import InMemorySaver
+
+    provider.play(Call("show", {}))
+    model = ChatOpenAI(model="gpt-4o", base_url=provider.url + "/v1", api_key="key")
+    show = tool("show", description="Show it.", return_direct=True)(lambda: "shown")
+    for thread, graph in [
+        ("PLANTED", create_agent(model, [show], checkpointer=InMemorySaver())),
+        ("PLANTED", None),
+        ("b", None),
+    ]:
+        for _ in range(2):
+            (graph or create_agent(model, [show])).invoke(
+                {"messages": [("user", "continue")]}, {"configurable": {"thread_id": thread}}
+            )
+    assert recorded.turns() == [["first"]] * 6
+    first, *_, last = sessions = recorded.column("session_id")
+    assert sessions == [first] * 4 + [last] * 2
+    assert first not in (last, "PLANTED")

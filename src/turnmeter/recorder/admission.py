@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from turnmeter.budgets import BudgetExceeded
 from turnmeter.events.calls import Call
 from turnmeter.recorder import prefixes
 from turnmeter.recorder.attempts import Attempt
@@ -42,7 +43,11 @@ class Admission:
             attempt.turn, caller.last, step.cause = turn, step, why.cause
             if earlier and not earlier.failure:
                 self._end_wait(earlier, prompt)
-            attempt.ledgers = turn.admit(call, agent, refusable=not request.unasked)
+            try:
+                attempt.ledgers = turn.admit(call, agent, refusable=not request.unasked)
+            except BudgetExceeded:
+                self._conversations.add_refused(step)
+                raise
             if earlier:
                 _follow(earlier, step, prompt, why)
                 call.wait_ms = ms_between(earlier.ended, now)
@@ -107,11 +112,10 @@ class Admission:
     def _place(self, step: Step, prompt: Prompt, caller: Caller, why: Why, now: float) -> Why:
         """Give a step its turn, and the turn its session. Returns the cause, which its place may have changed."""
         scope, earlier = caller.scope, why.after
-        if (
-            (earlier and earlier.summariser and why.cause != "first")
-            or (scope and scope.summariser)
-            or (earlier and prompt.new_input_chars and is_summariser(prompt))
-        ):
+        if earlier:
+            repeats_one = earlier.summariser and why.cause != "first"
+            step.summariser = repeats_one or (prompt.new_input_chars > 0 and is_summariser(prompt))
+        if scope and scope.summariser:
             step.summariser = True
         if scope and not (scope.turn.is_new_run() and scope.turn.outer is None):
             step.turn = scope.turn
@@ -135,7 +139,9 @@ class Admission:
         parent = self._parents.of_summary(step, prompt, now) if self._conversations.summaries else None
         if parent is None and why.after is None:
             parent = self._parents.of_new_conversation(step, prompt, caller, now)
-            step.summariser = step.summariser or (parent is not None and is_summariser(prompt))
+            if is_summariser(prompt):
+                parent = parent or self._parents.of_transcript(prompt)
+                step.summariser = step.summariser or parent is not None
         turn = None
         if parent and parent.joins_turn and not (parent.doubtful and parent.step.turn.is_spent()):
             turn, step.parent = parent.step.turn, parent.step if parent.in_tool else parent.step.parent

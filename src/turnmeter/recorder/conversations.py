@@ -3,6 +3,7 @@
 import threading
 import weakref
 from collections import deque
+from collections.abc import Iterator
 from itertools import islice
 
 from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt
@@ -53,6 +54,15 @@ class Conversations:
         self._steps.append(step)
         if len(self._steps) > MAX_STEPS:
             self._forget(self._steps.popleft())
+
+    def add_refused(self, step: Step) -> None:
+        """So that its session can be taken up again. It was never sent, so nothing is a repeat of it."""
+        if not any(each.history == step.history for each in self.failures.get(step.last_input, ())[-1:]):
+            step.failure, step.answered = "refused", True
+            self.add(step)
+
+    def latest(self) -> Iterator[Step]:
+        return islice(reversed(self._steps), _MAX_CANDIDATES)
 
     def stop_waiting(self, step: Step) -> None:
         self.waiting.pop(step, None)

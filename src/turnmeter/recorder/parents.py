@@ -1,5 +1,7 @@
 """Finds the turn of a call that continues no conversation: a sub-agent's, a summariser's, or a next stage's."""
 
+from collections import Counter
+
 from msgspec import Struct
 
 from turnmeter.recorder import signs
@@ -13,7 +15,6 @@ from turnmeter.recorder.steps import Step
 from turnmeter.wire.request import SYSTEM, USER, Part
 
 _WAIT_SECONDS = 900.0
-_NEXT_STAGE_SECONDS = 10.0
 _QUOTE_CHARS = 8  # anything shorter is found by chance
 _DISTANT_QUOTE_CHARS = 24  # where nothing else ties the two calls together
 _SEARCHED_CHARS = 32_768
@@ -31,6 +32,7 @@ class Parents:
     """The caller holds the lock."""
 
     def __init__(self, conversations: Conversations) -> None:
+        self._conversations = conversations
         self._waiting, self._summaries = conversations.waiting, conversations.summaries
         self._delegating: Recent[str, None] = Recent(1024)  # tools in which a model has been seen to be called
 
@@ -44,7 +46,7 @@ class Parents:
             return Parent(last)
         if self._waiting and (parent := self._waiting_for(step, prompt, caller, last, now)):
             return parent
-        if last and not caller.scope and now - last.ended < _NEXT_STAGE_SECONDS:
+        if last and not caller.scope:
             return _next_stage(last, step, prompt, now)
         return None
 
@@ -58,6 +60,18 @@ class Parents:
                 at_once = now - each.ended < TOO_FAST_TO_TYPE_SECONDS
                 return Parent(each, joins_turn=at_once and each.requester == step.requester)
         return None
+
+    def of_transcript(self, prompt: Prompt) -> Parent | None:
+        """The latest call of the session whose replies a summariser is given, if one stands out."""
+        text = "\n".join([part.text[:_SEARCHED_CHARS] for part in prompt.parts])
+        quoted = [
+            each for each in self._conversations.latest() if len(each.opening) >= _QUOTE_CHARS and each.opening in text
+        ]
+        sessions = Counter(each.turn.root().session_id for each in quoted).most_common(2)
+        if not sessions or (len(sessions) > 1 and sessions[0][1] == sessions[1][1]):
+            return None
+        latest = next(each for each in quoted if each.turn.root().session_id == sessions[0][0])
+        return Parent(latest, joins_turn=False)
 
     def _waiting_for(self, step: Step, prompt: Prompt, caller: Caller, last: Step | None, now: float) -> Parent | None:
         """The call whose tool is running here."""
@@ -89,7 +103,7 @@ class Parents:
 
 
 def is_summariser(prompt: Prompt) -> bool:
-    """Of a call that is known to read an earlier conversation."""
+    """By its wording, which counts only once the call is known to read an earlier conversation."""
     instructions = prompt.new[-1:] if prompt.reply else prompt.parts
     return any(signs.asks_for_summary(part.text) for part in instructions if part.kind in (SYSTEM, USER))
 
@@ -99,15 +113,15 @@ def _next_stage(last: Step, step: Step, prompt: Prompt, now: float) -> Parent | 
     asked = _asked(prompt)
     if len(last.opening) < _QUOTE_CHARS or (at := asked.find(last.opening)) < 0:
         return None
-    if last.turn.stopped or last.turn.origin != "inferred" or now - last.ended >= TOO_FAST_TO_TYPE_SECONDS:
-        return Parent(last, joins_turn=False)
-    if signs.complains(asked):
-        return Parent(last, rejected=True)
+    at_once = now - last.ended < TOO_FAST_TO_TYPE_SECONDS and last.turn.origin == "inferred" and not last.turn.stopped
     if is_summariser(prompt):  # before the next answer, unless the input is known to be the same
-        return Parent(last, joins_turn=step.requester is not None)
-    # A chat that is written out in one prompt also quotes the last answer, and comes round to the same stages.
+        return Parent(last, joins_turn=at_once and step.requester is not None)
+    if signs.has_speaker_after(asked, at):
+        return Parent(last, joins_turn=False)
+    if at_once and signs.complains(asked):
+        return Parent(last, rejected=True)
     stages = last.turn.stages or (last.role(),)
-    if signs.has_speaker_after(asked, at) or step.role() in stages:
+    if not at_once or step.role() in stages:  # each input comes round to the same stages
         return Parent(last, joins_turn=False)
     last.turn.stages = (*stages, step.role())
     return Parent(last)

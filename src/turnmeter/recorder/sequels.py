@@ -1,6 +1,6 @@
 """Reads a request that goes on with a conversation: is it a tool's result, a complaint, or new input?"""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
@@ -39,6 +39,8 @@ class Sequel(Struct, gc=False):
         if not new:
             return Why("tool_result" if earlier and earlier.stop_reason in _PAUSES else "first", earlier)
         results = [part for part in new if part.kind == TOOL_RESULT]
+        if results and earlier and earlier.turn.stopped and self._was_followed() and not self._in_one_turn():
+            return Why("first", earlier)  # wherever the new message was put among what the stop left behind
         if results:
             return self._rejection(results) or self._after_results(results)
         return self._complaint(new[-1]) or self._command_output() or Why("first", earlier)
@@ -104,17 +106,17 @@ class Sequel(Struct, gc=False):
         for result in results:
             if worded := self._worded_by_library(result):
                 return worded
-        flagged = results[0].failed and all(result.failed for result in results)
-        if self._gave_answer() or (
-            flagged and (signs.faults_arguments(last.text) or self._called(signs.names_an_answer))
-        ):
-            return self._reask(None)
-        return None
+        tools = self._tools()
+        rejected = all(_faults_call(result, tools) for result in results)
+        return self._reask(None) if rejected or self._gave_answer() else None
+
+    def _tools(self) -> Sequence[str]:
+        called = [part.tool or "" for part in self.prompt.reply if part.kind == TOOL_CALL]
+        return called or (self.earlier.tool_calls if self.earlier else ())
 
     def _called(self, test: Callable[[str], bool]) -> bool:
-        called = [part.tool or "" for part in self.prompt.reply if part.kind == TOOL_CALL]
-        called = called or list(self.earlier.tool_calls if self.earlier else ())
-        return bool(called) and all(map(test, called))
+        tools = self._tools()
+        return bool(tools) and all(map(test, tools))
 
     def _gave_answer(self) -> bool:
         """Through a tool that is still forced, or that a library takes its structured output from."""
@@ -195,7 +197,9 @@ class Sequel(Struct, gc=False):
         ran, at_once = self.caller.command_at >= earlier.ended, self._by_program()
         if not (ran or at_once or earlier.runs_commands) or signs.is_question(text) or self._was_followed():
             return False
-        if ran or (signs.markup(text) and not self._is_in_input_markup(text)):
+        if (marked := signs.markup(text)) and self._is_in_input_markup(text):
+            return False
+        if ran or marked:
             return bool(signs.called_in(self._reply(), "action") or signs.called_in(self._reply(), "code"))
         as_before = earlier.runs_commands or earlier.last_input == self.step.last_input
         return at_once and (as_before or not signs.is_prose(text)) and bool(signs.called_in(self._reply(), "action"))
@@ -205,3 +209,10 @@ class Sequel(Struct, gc=False):
         first = next((part for part in self.prompt.parts if part.kind == USER), None)
         opening = signs.markup(text) or text.partition(":")[0]
         return first is not None and first is not self.prompt.new[-1] and first.text.lstrip().startswith(opening)
+
+
+def _faults_call(result: Part, tools: Sequence[str]) -> bool:
+    """The model's call was at fault, as opposed to the tool failing."""
+    if result.failed and (signs.faults_arguments(result.text) or all(map(signs.names_an_answer, tools))):
+        return True
+    return any(signs.faults_signature(result.text, tool) for tool in tools)

@@ -37,6 +37,8 @@ _PATTERNS = {
     "code": r"```(py|python|sql|js|javascript|code)\b|<(code)>",
     "bad_arguments": r"(?i)\b(?:in)?valid|schema|must (?:be|have|match)|should be|required|expected|missing"
     r"|unknown tool|no such tool",
+    "bad_signature": r"(?i)validation errors? for|unexpected keyword argument|missing \d+ required|mandatory input"
+    r"|(?:invalid|missing) (?:required )?(?:argument|parameter|input)|argument parsing",
     "answer_tool": r"(?i:final|answer|submit|respond|response|reply|finish|done|terminate|attempt_completion"
     r"|structured|output|json|extract|classify|route)|[A-Z][a-z0-9]+(?:[A-Z][a-z0-9]*)*$",
     "thread": r"(?i)\b(?:conversation|history|context|transcript|messages|dialog|chat|so far|progress|compaction)",
@@ -58,6 +60,12 @@ def complains(text: str) -> bool:
 def faults_arguments(text: str) -> bool:
     """Of a result that is flagged as an error: the call was rejected, as opposed to the tool failing."""
     return _pattern("bad_arguments").search(text, 0, _OPENING_CHARS) is not None
+
+
+def faults_signature(text: str, tool: str) -> bool:
+    """With no flag, only an error that names the tool is taken to be about its arguments."""
+    opening = text[:_OPENING_CHARS]
+    return tool in opening and _pattern("bad_signature").search(opening) is not None
 
 
 def is_output(text: str) -> bool:

@@ -58,5 +58,8 @@ LIBRARY = Library(
         "agno.tools.function": _hook_tools,
         "agno.models.base": lambda module: before(module.Model, "_get_retry_delay", before_backoff),
     },
-    layers=(Layer(_NAME, "resend", "retries on the Agno Agent or its model", ("agno.agent", "agno.team")),),
+    layers=(
+        Layer(_NAME, "resend", "retries on the Agno Agent or its model", ("agno.agent", "agno.team")),
+        Layer(_NAME, "reask", "tool_call_limit on the Agno Agent"),
+    ),
 )

@@ -38,6 +38,12 @@ LIBRARY = Library(
         "haystack.tools.tool": _hook_tools,
     },
     layers=(
-        Layer(_NAME, "reask", "max_runs_per_component on the Haystack Pipeline", openings=_ASKS_AGAIN, proof="JSON"),
+        Layer(
+            _NAME,
+            "reask",
+            "max_agent_steps on the Haystack Agent, or max_runs_per_component on its Pipeline",
+            openings=_ASKS_AGAIN,
+            proof="JSON",
+        ),
     ),
 )

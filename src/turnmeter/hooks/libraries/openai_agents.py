@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from turnmeter.hooks.libraries.openai_agents_mail import handed_off, handing_off
-from turnmeter.hooks.patches import around, before
+from turnmeter.hooks.patches import around, before, reject_next
 from turnmeter.hooks.retry_layers import before_backoff
 from turnmeter.recorder.libraries import Layer, Library
 from turnmeter.recorder.mail.names import agent_name
@@ -40,6 +40,8 @@ def _tool_failed(*, error: BaseException, **kwargs: Any) -> None:
     """The SDK turns a tool's exception into a result for the model."""
     if timer := _running_tool.get():
         timer.error_type = type(error).__name__
+    if type(error).__name__ == "ModelBehaviorError":  # the arguments were not valid
+        reject_next("openai-agents")
 
 
 def _hook(run: ModuleType) -> None:
@@ -58,5 +60,8 @@ _SETTING = "max_retries in the Agents SDK's ModelRetrySettings"
 LIBRARY = Library(
     tried="0.30",
     hooks={"agents.run": _hook, _RETRY: lambda retry: before(retry, "_sleep_for_retry", before_backoff)},
-    layers=(Layer("openai-agents", "resend", _SETTING, (_RETRY,), precedence=4),),
+    layers=(
+        Layer("openai-agents", "resend", _SETTING, (_RETRY,), precedence=4),
+        Layer("openai-agents", "reask", "max_turns in the Agents SDK's run"),
+    ),
 )

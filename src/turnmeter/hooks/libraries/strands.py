@@ -40,7 +40,11 @@ def _tool_stream(original: Function) -> Function:
 
 
 _SUMMARISER = "strands.agent.conversation_manager.summarizing_conversation_manager"
-_ASKS_AGAIN = ("You must format the previous response as structured output", "Validation failed for ")
+_ASKS_AGAIN = (
+    "You must format the previous response as structured output",
+    "Validation failed for ",
+    "Error: Validation failed for input parameters",
+)
 LIBRARY = Library(
     tried="1.72",
     hooks={
