@@ -68,12 +68,13 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     turn_name: str | None
     calls: int
     tokens: int  # estimated from sizes for calls that reported no usage
-    cost_usd: float | None  # counted only under a dollar budget; None if a model was unpriced
+    cost_usd: float | None  # counted only under a dollar budget
+    estimated: bool = False  # whether part of that is an estimate, as for a model with no price
     seconds: float
     latest_calls: tuple[Call, ...]
 
     def __str__(self) -> str:
-        cost = "" if self.cost_usd is None else f", ${self.cost_usd:.4f}"
+        cost = "" if self.cost_usd is None else f", ${self.cost_usd:.4f}{' (partly estimated)' * self.estimated}"
         lines = [f"{self.calls} calls, {self.tokens:,} tokens{cost}, {self.seconds:.1f} s"]
         for call in self.latest_calls:
             result = " ".join(call.tool_calls) or call.error_type or call.stop_reason or call.outcome
@@ -92,10 +93,7 @@ class BudgetExceeded(Exception):
 
     def __str__(self) -> str:
         turn = " ".join(filter(None, (self.receipt.turn_id[:8], self.receipt.turn_name)))
-        budget = f"max_{self.limit}={self.allowed:g}"
-        if self.limit == "usd" and self.receipt.cost_usd is None:
-            return f"turn {turn} used an unpriced model under {budget}; add its rates to the settings: {self.receipt}"
-        return f"turn {turn} reached {budget}: {self.receipt}"
+        return f"turn {turn} reached max_{self.limit}={self.allowed:g}: {self.receipt}"
 
     def __repr__(self) -> str:
         return f"BudgetExceeded(max_{self.limit}={self.allowed:g}, turn={self.receipt.turn_id})"

@@ -162,21 +162,31 @@ def _listening(kind: type, hear: Callable[[Any], None]) -> Iterator[None]:
 def _as_one_turn(name: str, marker: Any) -> Iterator[None]:
     """Async plugins run a test in a context of their own, so the turn is made visible to every context."""
     from turnmeter.api.turn import turn
+    from turnmeter.billing import bill
+    from turnmeter.events.calls import Call
     from turnmeter.events.turns import Breach
     from turnmeter.recorder.context import current_scope, scope_finders
 
     if marker.args or not any(key.startswith("max_") for key in marker.kwargs):
         raise pytest.UsageError(f"{_MARKER} takes limits by name, such as max_calls=3")
     breaches: list[Breach] = []
-    with _listening(Breach, breaches.append), turn(name, **marker.kwargs) as opened:
+    calls: list[Call] = []
+    with _listening(Breach, breaches.append), _listening(Call, calls.append), turn(name, **marker.kwargs) as opened:
         turn_id, scope = opened.id, current_scope()
         scope_finders.append(everywhere := lambda: scope)
         try:
             yield
         finally:
             scope_finders.remove(everywhere)
+    if marker.kwargs.get("action") == "alert":
+        return
     # A last call that overshoots is not refused, so nothing has been raised for it.
-    for breach in breaches if marker.kwargs.get("action") != "alert" else ():
-        if breach.turn_id == turn_id and marker.kwargs.get(limit := f"max_{breach.limit}") == breach.allowed:
-            spent = "used an unpriced model" if breach.spent is None else f"spent {breach.spent:.7g}"
-            pytest.fail(f"the test {spent}, under {_MARKER}({limit}={marker.kwargs[limit]})", pytrace=False)
+    faults = [
+        (f"spent {breach.spent:.7g}", f"max_{breach.limit}")
+        for breach in breaches
+        if breach.turn_id == turn_id and marker.kwargs.get(f"max_{breach.limit}") == breach.allowed
+    ]
+    if marker.kwargs.get("max_usd") is not None and any(bill(call).unpriced_model is not None for call in calls):
+        faults.insert(0, ("used an unpriced model", "max_usd"))
+    for what, limit in faults:
+        pytest.fail(f"the test {what}, under {_MARKER}({limit}={marker.kwargs[limit]})", pytrace=False)

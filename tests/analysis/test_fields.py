@@ -16,14 +16,16 @@ from turnmeter.analysis.fields import recorded_fields
 from turnmeter.events.calls import Amendment, Catalog, Compaction, DeclaredTool, ToolResult, Usage
 from turnmeter.events.turns import Breach, Gap, Rejection, ToolRun
 from turnmeter.events.voice import VoiceLatency
+from turnmeter.prices.rates import RATE_NAMES
 from turnmeter.store import Store
 
 FIELDS = {f"{record.__name__}.{field.name}": (record, field) for record, field in recorded_fields()}
+EVERY_RATE = '[[prices]]\nmodel = "every-rate"\n' + "".join(f"{k} = {n}e4\n" for n, k in enumerate(RATE_NAMES, 1))
 
 
 def sample():
     """Events in which every field is set, and matters."""
-    counts = {name: 900 - 100 * number for number, name in enumerate(Usage.__struct_fields__[2:])}
+    counts = {name: 900 - 45 * number for number, name in enumerate(Usage.__struct_fields__[3:])}
     sizes = dict.fromkeys(
         ("catalog_chars", "system_chars", "history_chars", "tool_result_chars", "new_input_chars"), 400
     )
@@ -32,7 +34,13 @@ def sample():
     return [
         failed(0, 429, source="otlp", agent="support", conversation_id="a"),
         call(1, cause="resend", layer="tenacity", provoked_by="429", wait_ms=900.0, conversation_id="a", **sizes),
-        call(2, usage=Usage(input_tokens=9000, **counts), media_count=1, agent_message_chars=50, context_tokens=70),
+        call(
+            2,
+            usage=Usage(input_tokens=9000, output_tokens=950, **counts),
+            media_count=1,
+            agent_message_chars=50,
+            context_tokens=70,
+        ),
         call(3, cause="reask", conversation_id="a", stop_reason="length", max_output_tokens=99, reported_cost_usd=3.0),
         call(4, (5000, 1), server_history=True, tool_calls=("search",), service_tier="flex", **sizes),
         call(5, cause="tool_result", tool_results=(ToolResult(tool="poll", chars=9, stock=True),) * 2, tool_count=1),
@@ -46,6 +54,13 @@ def sample():
         event(Amendment, 12, response_id="r1", service_tier="flex", tool_calls=("fetch",), reply_chars=900),
         event(Amendment, 12, response_id="r2", stop_reason="completed", **polled),
         event(Amendment, 12, response_id="r3", error_type="server_error"),
+        event(Amendment, 12, response_id="r4", model="claude-opus-5", region="us", usage=polled["usage"]),
+        event(Amendment, 12, response_id="r5", reported_cost_usd=7.0),
+        event(
+            Amendment, 12, response_id="r6", unpriced_item="guardrails", usage_by_model=(polled["usage"],), model="m"
+        ),
+        call(13, (10**6, 0), model="claude-opus-5", host=None, region="us", unpriced_item="code_container"),
+        call(14, model="every-rate", usage=Usage(input_tokens=10**6, output_tokens=10**6, **counts)),
         event(Catalog, catalog_id="c", tools=(DeclaredTool(name="search", chars=90, deferred=True),)),
         event(
             ToolRun, 4.6, turn_id="t1", tool="search", duration_ms=9.0, argument_chars=8, result_chars=7, error_type="E"
@@ -91,7 +106,7 @@ def changed(value, record, field):
 
 def printed(events, folder, monkeypatch):
     monkeypatch.setenv("TURNMETER_DIR", str(folder / "data"))
-    (folder / "turnmeter.toml").write_text(PRICES)
+    (folder / "turnmeter.toml").write_text(PRICES + EVERY_RATE)
     monkeypatch.setenv("TURNMETER_SETTINGS", str(folder / "turnmeter.toml"))
     write(*events)
     with Store.open() as store:

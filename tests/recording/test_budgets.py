@@ -162,7 +162,7 @@ def test_a_parent_carries_on_after_its_childs_own_budget_stops_it(provider, reco
     [
         ({"max_tokens": 300}, {}, 3),  # 110 a call, so the last one overshoots
         ({"max_usd": 0.00004}, {}, 2),  # $0.000021 a call
-        ({"max_usd": 100}, {"model": "not-a-known-model"}, 1),
+        ({"max_usd": 0.005}, {"model": "not-a-known-model"}, 3),  # $0.00225 a call, at the high rates
         ({"max_tokens": 250}, {"stream": True, "text": "x" * 396}, 3),  # no usage: 99 + 1 by size
     ],
 )
@@ -171,7 +171,7 @@ def test_tokens_and_dollars_stop_the_next_call(provider, recorded, budget, field
     with pytest.raises(BudgetExceeded) as refusal, turnmeter.turn(**budget):
         [list(ask(client, **fields)) for _ in range(9)]
     assert len(provider.requests) == sent
-    assert ("unpriced" in str(refusal.value)) == ("model" in fields)
+    assert ("estimated" in str(refusal.value)) == ("model" in fields)
 
 
 def test_seconds_stop_the_next_call(provider, recorded):

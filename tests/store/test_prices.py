@@ -10,9 +10,9 @@ from genai_prices.data import providers
 from support import shared, turnmeter
 from support.events import PRICES, T0, call, failed, values, write
 
-from turnmeter import prices
+from turnmeter import billing, prices
 from turnmeter.events.calls import Usage
-from turnmeter.prices import listed
+from turnmeter.prices import public
 from turnmeter.prices.rates import RATE_NAMES
 
 HOSTS = {
@@ -28,9 +28,9 @@ HOSTS = {
 
 @pytest.fixture(autouse=True)
 def _settings_are_read_again():
-    prices._price_list.cache_clear()
+    prices.configured.cache_clear()
     yield
-    prices._price_list.cache_clear()
+    prices.configured.cache_clear()
 
 
 def costs(settings, *calls):
@@ -40,7 +40,7 @@ def costs(settings, *calls):
     by_id = dict(values("SELECT event_id, cost_usd FROM calls"))
     in_sql = [by_id[each.event_id] for each in calls]
     in_python = [
-        prices.cost_usd(each.host, each.model, each.service_tier, each.started_at, each.usage) for each in calls
+        billing.cost_usd(each.host, each.model, each.service_tier, each.started_at, each.usage) for each in calls
     ]
     assert in_sql == pytest.approx(in_python)
     return in_sql
@@ -80,7 +80,8 @@ def test_listed_models_cost_what_genai_prices_says():
             for _ in range(4):
                 usage, at = random_usage(rng), rng.uniform(-5e7, 2e7)
                 tier = rng.choice((None, "default", "flex", "priority"))
-                if prices.cost_usd(host, model.id, tier, T0 + at, usage) is None:
+                rate = prices.configured().rate(host, model.id, tier, None, T0 + at, usage.input_tokens)
+                if not (rate and rate.by_token) or rate.stands_in_for or "litellm" in rate.source:
                     continue
                 counts = {name: getattr(usage, name) for name in usage.__struct_fields__[1:]}
                 try:
@@ -91,11 +92,11 @@ def test_listed_models_cost_what_genai_prices_says():
                         genai_request_timestamp=datetime.fromtimestamp(T0 + at, UTC),
                         price_context={"service_tier": tier} if tier else None,
                     )
-                except ValueError:  # it will not guess how audio and the cache overlap
+                except (ValueError, LookupError):  # it will not guess how audio and the cache overlap
                     continue
                 calls.append(call(at, host=host, model=model.id, service_tier=tier, usage=usage))
                 expected.append(float(oracle.total_price))
-    assert len(calls) > 700
+    assert len(calls) > 400
     assert costs("", *calls) == pytest.approx(expected)
 
 
@@ -114,7 +115,7 @@ def test_every_recorded_model_that_the_list_knows_is_priced():
         except LookupError:
             continue
         known += 1
-        assert listed.find(host, model, None), (host, model)
+        assert public.find(host, model, None, None), (host, model)
     assert known > 50
 
 
@@ -145,12 +146,12 @@ def test_a_neighbours_price_is_never_taken():
     ],
 )
 def test_which_list_prices_a_model(host, model, basis):
-    found = listed.find(host, model, None)
+    found = public.find(host, model, None, None)
     assert (found and found.basis) == basis
 
 
 def test_a_listed_model_with_no_token_rates_is_unpriced():
-    assert listed.find("api.openai.com", "whisper-1", None)
+    assert public.find("api.openai.com", "whisper-1", None, None)
     assert costs("", call(model="whisper-1")) == [None]
 
 
@@ -235,14 +236,15 @@ def test_a_bad_override_is_named(entry, message):
 def test_fast_mode_costs_what_the_list_says():
     opus = {"host": "api.anthropic.com", "model": "claude-opus-5", "tokens": (10**6, 10**6)}
     assert costs("", call(service_tier="standard", **opus), call(service_tier="fast", **opus)) == [30, 60]
-    assert "standard rates" not in turnmeter("report", "cost").stdout
+    assert "No price" not in turnmeter("report", "cost").stdout
 
 
 def test_a_tier_with_no_listed_rates_is_named_until_it_is_given_some():
     write(call(host="bedrock-runtime.eu-west-1.amazonaws.com", model="amazon.nova-micro-v1:0", service_tier="priority"))
-    assert "the priority tier of amazon.nova-micro-v1:0" in " ".join(turnmeter("report", "cost").stdout.split())
+    assert "No price is known for priority tier" in turnmeter("report", "cost").stdout
+    assert values("SELECT cost_usd > 0, cost_missing FROM calls") == [(True, True)]
     Path("turnmeter.toml").write_text('[[prices]]\nmodel = "amazon.*"\ninput = 1\noutput = 1\n')
-    assert "standard rates" not in turnmeter("report", "cost").stdout
+    assert "No price" not in turnmeter("report", "cost").stdout
 
 
 @pytest.mark.parametrize("snapshot", ["2024-05-13", "20240513", "0613", "05-20", "09-2025", "001"])

@@ -3,11 +3,8 @@
 from collections.abc import Iterator
 
 from turnmeter.analysis.sums import sums_by
-from turnmeter.prices import PriceList
 from turnmeter.report import counted, figure, listed
 from turnmeter.store import Store
-
-STANDARD_TIERS = ("default", "standard", "auto", "on_demand")
 
 
 def caveats(store: Store) -> Iterator[str]:
@@ -36,22 +33,7 @@ def caveats(store: Store) -> Iterator[str]:
     if gateways := sums_by(store, "host", where="price_basis = 'maker'"):
         hosts = listed([gateway["host"] or "an unknown host" for gateway in gateways])
         yield f"Calls to {hosts} are priced at the list price of the model's maker."
-    if tiers := _unlisted_tiers(store):
-        yield f"Priced at standard rates, as no others are listed: {listed(tiers)}. Add them under [[prices]]."
     if row["has_reasks"]:
         yield "Re-asks, and so rejected answers, are inferred from the shape of the request."
     if row["second_hand"]:
         yield f"Calls that came from {row['second_hand']} may lack their retries."
-
-
-def _unlisted_tiers(store: Store) -> list[str]:
-    served = store.query(
-        "SELECT host, model, service_tier FROM call_events"
-        " WHERE service_tier IS NOT NULL AND service_tier NOT IN $standard AND reported_cost_usd IS NULL"
-        " GROUP BY host, model, service_tier",
-        {"standard": STANDARD_TIERS},
-    )
-    if not served:
-        return []
-    prices = PriceList.from_settings()
-    return sorted({f"the {row['service_tier']} tier of {row['model']}" for row in served if prices.lacks_tier(**row)})

@@ -114,8 +114,8 @@ def _unmeasured(row: Row) -> Finding:
     return Finding(
         rule="unmeasured",
         title=f"{counted(row['unknown'], 'turn')} cannot be held to {row['budget']}",
-        evidence="A call reported no usage, or its model is unpriced, so the turn's total is only a lower bound.",
-        fix="`turnmeter report cost` names the streams without usage and the models that need [[prices]].",
+        evidence="A call reported no usage, or billed for something unpriced, so the total is only a lower bound.",
+        fix="`turnmeter report cost` names what is missing, and the models that need [[prices]].",
     )
 
 

@@ -86,7 +86,7 @@ def _history(root: Path, agent: str | None, period: int) -> "History":
 
 def _payback(history: "History", model: str, tokens: int, after: int | None, summary: int | None) -> "Payback | None":
     from turnmeter.analysis.break_even import Context, payback
-    from turnmeter.prices import cost_usd
+    from turnmeter.billing import cost_usd
 
     usual, now = history.usual, time.time()
     host = history.latest.get("host") if model == history.latest.get("model") else None

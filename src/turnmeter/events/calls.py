@@ -24,6 +24,16 @@ class Usage(Record, kw_only=True):
     input_audio_tokens: Annotated[int | None, asks("How much of the input is priced as audio?")] = None
     output_audio_tokens: Annotated[int | None, asks("How much of the output is priced as audio?")] = None
     web_searches: Annotated[int | None, asks("How many searches did the provider run and charge for?")] = None
+    input_image_tokens: Annotated[int | None, asks("How much of the input is priced as images?")] = None
+    input_video_tokens: Annotated[int | None, asks("How much of the input is priced as video?")] = None
+    output_image_tokens: Annotated[int | None, asks("How much of the output is priced as images?")] = None
+    output_video_tokens: Annotated[int | None, asks("How much of the output is priced as video?")] = None
+    cache_read_audio_tokens: Annotated[int | None, asks("How much of the audio came from the cache?")] = None
+    cache_read_image_tokens: Annotated[int | None, asks("How much of the images came from the cache?")] = None
+    file_searches: Annotated[int | None, asks("How many searches of stored files did it charge for?")] = None
+    search_units: Annotated[int | None, asks("How many searches did a reranker charge for?")] = None
+    characters: Annotated[int | None, asks("How much text was spoken, where that is what is billed?")] = None
+    audio_seconds: Annotated[float | None, asks("How much audio was heard, where that is what is billed?")] = None
 
 
 class Compaction(Record, kw_only=True):
@@ -55,6 +65,7 @@ class Call(TurnEvent, kw_only=True, tag="call"):
     host: Annotated[str | None, asks("Whose prices apply?")] = None
     model: Annotated[str | None, asks("Which model answered, or else was asked?")] = None
     service_tier: Annotated[str | None, asks("Which tier served it, and so set its price?")] = None
+    region: Annotated[str | None, asks("Was it kept to a region, which costs more?")] = None
     stream: Annotated[bool, asks("Was the reply streamed?")] = False
 
     cause: Annotated[Cause | None, asks("Why was the call made?")] = None
@@ -75,8 +86,9 @@ class Call(TurnEvent, kw_only=True, tag="call"):
     first_token_ms: Annotated[float | None, asks("How long until a stream's first real output?")] = None
 
     usage: Annotated[Usage | None, asks("What did the provider count?")] = None
-    usage_by_model: Annotated[tuple[Usage, ...], asks("If it billed several models, what is each one's part?")] = ()
+    usage_by_model: Annotated[tuple[Usage, ...], asks("What was billed, by model, if not just that usage?")] = ()
     reported_cost_usd: Annotated[float | None, asks("What did the provider say that it cost?")] = None
+    unpriced_item: Annotated[str | None, asks("What else did it bill for, with no count to price?")] = None
     context_tokens: Annotated[int | None, asks("How large was the context, where billed input is a sum?")] = None
     compaction: Annotated[Compaction | None, asks("Did the provider compact the context during the call?")] = None
 
@@ -101,7 +113,7 @@ class Call(TurnEvent, kw_only=True, tag="call"):
 
 
 class Amendment(Event, kw_only=True, tag="amendment"):
-    """What polling later told of a background response. The newest one replaces these fields of its call."""
+    """A reply that was fetched later, from the background or a batch. The newest replaces these fields of its call."""
 
     response_id: Annotated[str, asks("Which call does it amend?")]
     host: Annotated[str | None, asks("Whose prices apply, if the call itself was not recorded?")] = None
@@ -112,6 +124,10 @@ class Amendment(Event, kw_only=True, tag="amendment"):
     usage: Annotated[Usage | None, asks("What did the provider count?")] = None
     tool_calls: Annotated[tuple[str, ...], asks("Which tools did the model ask the program to run?")] = ()
     reply_chars: Annotated[int, asks("How long was the reply?")] = 0
+    region: Annotated[str | None, asks("Was it kept to a region, which costs more?")] = None
+    usage_by_model: Annotated[tuple[Usage, ...], asks("What was billed, by model, if not just that usage?")] = ()
+    reported_cost_usd: Annotated[float | None, asks("What did the provider say that it cost?")] = None
+    unpriced_item: Annotated[str | None, asks("What else did it bill for, with no count to price?")] = None
 
 
 class DeclaredTool(Record, kw_only=True):

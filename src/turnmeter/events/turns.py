@@ -38,7 +38,7 @@ class Breach(TurnEvent, kw_only=True, tag="breach"):
 
     limit: Annotated[Limit, asks("Which limit was reached?")]
     allowed: Annotated[float, asks("What was the limit?")]
-    spent: Annotated[float | None, asks("How much was spent? Unknown if a model was unpriced.")] = None
+    spent: Annotated[float | None, asks("How much was spent, estimates included?")] = None
     stopped: Annotated[bool, asks("Was the turn stopped?")]
     overshot: Annotated[bool, asks("If not, had a budget that stops been passed by work already under way?")] = False
 

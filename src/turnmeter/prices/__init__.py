@@ -1,21 +1,19 @@
-"""What tokens cost: the user's own rates over the public list of genai-prices, by date, tier and request size."""
+"""A model's rates: the user's own over the public lists, by date, tier, region and request size."""
 
 from functools import cache
 
-from turnmeter.events.calls import Usage
+from turnmeter import settings
+from turnmeter.prices.overrides import Override
 from turnmeter.prices.rates import Rate
 from turnmeter.prices.schedule import Band, PriceList
 
-__all__ = ["Band", "PriceList", "Rate", "cost_usd"]
+__all__ = ["Band", "PriceList", "Rate", "configured", "version"]
 
-_price_list = cache(PriceList.from_settings)
+configured = cache(PriceList.from_settings)  # settings are read once
 
 
-def cost_usd(
-    host: str | None, model: str | None, service_tier: str | None, started_at: float, usage: Usage
-) -> float | None:
-    """The cost of the counts that `usage` holds, or None if the model is unpriced. Settings are read once."""
-    for band in _price_list().bands(host, usage.model or model, service_tier):
-        if band.holds(started_at, usage.input_tokens or 0):
-            return band.rate.cost_usd(usage)
-    return None
+def version() -> str:
+    """It changes when any rate may have, except by a new release of turnmeter."""
+    from turnmeter.prices import updates
+
+    return repr((updates.stamp(), settings.section("prices", list[Override], [])))

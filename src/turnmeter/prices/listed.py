@@ -1,29 +1,33 @@
-"""Public rates, from the data that genai-prices bundles. Slow to import, and never online."""
+"""The first list: a model's entry in genai-prices. Slow to import, and never online."""
 
 import re
 from calendar import timegm
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, time
 from decimal import Decimal
 
 from genai_prices import types
-from genai_prices.data_snapshot import get_snapshot
 
-from turnmeter.prices.rates import DAY, Basis, Edges, Rate
+from turnmeter.prices import updates
+from turnmeter.prices.rates import DAY, TOKEN_RATES, Basis, Edges
 
 _RATE_KEYS = {
-    "input": "input_mtok",
-    "output": "output_mtok",
-    "cache_read": "cache_read_mtok",
-    "cache_write": "cache_write_mtok",
-    "cache_write_1h": "cache_write_1h_mtok",
-    "input_audio": "input_audio_mtok",
-    "output_audio": "output_audio_mtok",
-    "web_searches": "web_searches_kcount",
+    **{name: f"{name}_mtok" for name in TOKEN_RATES},
+    "cache_read_audio": "cache_audio_read_mtok",
+    "cache_read_image": "cache_image_read_mtok",
+    "reasoning": "output_reasoning_mtok",
     "requests": "requests_kcount",
+    "web_searches": "web_searches_kcount",
+    "file_searches": "storage_searches_kcount",
+    "characters": "input_mchars",
+    "audio_hours": "audio_hours",
 }
+# The list files Anthropic's fast mode under `speed` and batches under `processing`. We record both as tiers.
+_TIER_KEYS = ("service_tier", "speed", "processing")
+# Hosts that sell at the prices of a host that the list knows.
+_ALIASES = {r"\w+\.api\.openai\.com": "api.openai.com", r"api\.together\.ai": "api.together.xyz"}
 # The list tells most makers by a model's name, but not those of embeddings or of Bedrock's ids.
 _MAKERS_NOT_TOLD_BY_NAME = ("aws", "google", "openai", "voyageai")
 # What may follow a listed name without making it another model: a date, a revision or a release channel.
@@ -34,7 +38,8 @@ _RELEASE = re.compile(r"(?:[-@:_](?:\d{3,8}|\d\d-\d\d|\d\d-\d{4}|v\d+|0|latest|p
 class Listed:
     model: types.ModelInfo
     basis: Basis
-    service_tier: str | None
+    provider: str
+    source: str
 
     def edges(self) -> Edges:
         edges = Edges(set(), set(), set())
@@ -51,34 +56,54 @@ class Listed:
                     edges.input_tokens.update(tier.start + 1 for tier in price.tiers)
         return edges
 
-    def rate(self, at: int, input_tokens: int) -> Rate | None:
-        # The list files Anthropic's fast mode under `speed`; it is recorded as the tier "fast".
-        context = dict.fromkeys(("service_tier", "speed"), self.service_tier) if self.service_tier else None
+    def lists(self, tier: str) -> bool:
+        return any(tier in map(variant.when.get, _TIER_KEYS) for variant in self.model.price_variants or ())
+
+    def rates(self, at: int, input_tokens: int, tier: str | None) -> dict[str, float]:
+        context = dict.fromkeys(_TIER_KEYS, tier) if tier else None
         prices = vars(self.model.get_prices(datetime.fromtimestamp(at, UTC), context))
         given = {name: _at_size(prices[key], input_tokens) for name, key in _RATE_KEYS.items() if key in prices}
-        known = {name: rate for name, rate in given.items() if rate is not None}
-        return Rate.of(self.basis, known) if known.keys() & {"input", "output"} else None
+        return {name: rate for name, rate in given.items() if rate is not None}
 
 
-def find(host: str | None, model: str, service_tier: str | None) -> Listed | None:
-    """A known host is priced from its own list alone. Any other is taken for a gateway to the model's maker."""
-    snapshot, name = get_snapshot(), model.lower()
+def provider_at(host: str | None) -> types.Provider | None:
+    host = next((alias for pattern, alias in _ALIASES.items() if re.fullmatch(pattern, host or "")), host)
     with suppress(LookupError):
-        return _on_list(snapshot.find_provider(None, None, f"https://{host}/"), name, "provider", service_tier)
+        return updates.current().snapshot.find_provider(None, None, f"https://{host}/")
+    return None
+
+
+def find(host: str | None, name: str) -> Listed | None:
+    """On the host's own list or, for a host that has none, on the maker's. `name` is in lower case."""
+    snapshot = updates.current().snapshot
+    if provider := provider_at(host):
+        found = _on_list(provider, name, "provider")
+        return _not_rerouted(found) if found and "aiplatform" in (host or "") else found
     for candidate in (name, name.rpartition("/")[2]):
         with suppress(LookupError):
-            if listed := _on_list(snapshot.find_provider(candidate, None, None), candidate, "maker", service_tier):
+            if listed := _on_list(snapshot.find_provider(candidate, None, None), candidate, "maker"):
                 return listed
     makers = (provider for provider in snapshot.providers if provider.id in _MAKERS_NOT_TOLD_BY_NAME)
-    return next(filter(None, (_on_list(maker, name, "maker", service_tier) for maker in makers)), None)
+    return next(filter(None, (_on_list(maker, name, "maker") for maker in makers)), None)
 
 
-def _on_list(provider: types.Provider, name: str, basis: Basis, service_tier: str | None) -> Listed | None:
-    model = provider.find_model(name, all_providers=get_snapshot().providers)
+def _on_list(provider: types.Provider, name: str, basis: Basis) -> Listed | None:
+    snapshot, source = updates.current()
+    model = provider.find_model(name, all_providers=snapshot.providers)
     if model is None or _is_neighbour(name, model):
         return None
-    is_own = any(model is own for own in provider.models)  # a reseller does not share the maker's tiers
-    return Listed(model, basis, service_tier if is_own else None)
+    if not any(model is own for own in provider.models):  # a reseller does not share the maker's tiers
+        model = replace(model, price_variants=None)
+    return Listed(model, basis, provider.id, source)
+
+
+def _not_rerouted(found: Listed) -> Listed:
+    """One entry serves the Gemini API and Vertex, but only the first reroutes retired models, as its comment says."""
+    model = found.model
+    if "Vertex AI pricing is separate" not in (model.price_comments or "") or not isinstance(model.prices, list):
+        return found
+    undated = [variant for variant in model.price_variants or () if variant.constraint is None]
+    return replace(found, model=replace(model, prices=model.prices[0].prices, price_variants=undated))
 
 
 def _is_neighbour(name: str, model: types.ModelInfo) -> bool:

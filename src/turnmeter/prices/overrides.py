@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from turnmeter.prices.rates import RATE_NAMES, Edges, Rate
 
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
-_SNAPSHOT_DATE = re.compile(r"[-@](?:\d{4}-?\d\d-?\d\d|\d\d-?\d\d|\d\d-\d{4}|00\d)$")
+SNAPSHOT_DATE = re.compile(r"[-@](?:\d{4}-?\d\d-?\d\d|\d\d-?\d\d|\d\d-\d{4}|00\d)$")
 
 
 class Override(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -22,17 +22,31 @@ class Override(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     until: date | None = None
     above_input_tokens: Annotated[int, Meta(ge=0)] | None = None
 
-    input: Dollars
-    output: Dollars
+    input: Dollars | None = None
+    output: Dollars | None = None
     cache_read: Dollars | None = None
     cache_write: Dollars | None = None
     cache_write_1h: Dollars | None = None
     input_audio: Dollars | None = None
     output_audio: Dollars | None = None
+    input_image: Dollars | None = None
+    output_image: Dollars | None = None
+    input_video: Dollars | None = None
+    output_video: Dollars | None = None
+    cache_read_audio: Dollars | None = None
+    cache_read_image: Dollars | None = None
+    reasoning: Dollars | None = None
     web_searches: Dollars | None = None
+    file_searches: Dollars | None = None
+    search_units: Dollars | None = None
+    characters: Dollars | None = None
+    audio_hours: Dollars | None = None
     requests: Dollars | None = None
 
     def __post_init__(self) -> None:
+        by_unit = (self.search_units, self.characters, self.audio_hours) != (None, None, None)
+        if None in (self.input, self.output) and not (by_unit and self.input is self.output):
+            raise ValueError("an entry needs both `input` and `output`")
         if self.host and re.search(r"/|^[^:]+:\d+$", self.host):
             raise ValueError(f"host is a name alone, such as api.openai.com, with no scheme or port: {self.host!r}")
         if self.since and self.until and self.until <= self.since:
@@ -41,7 +55,7 @@ class Override(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     def applies_to(self, host: str | None, model: str, service_tier: str | None) -> bool:
         """A model's rates also cover its dated snapshots, since replies name those."""
         return (
-            (_matches(model, self.model) or _matches(_SNAPSHOT_DATE.sub("", model), self.model))
+            (_matches(model, self.model) or _matches(SNAPSHOT_DATE.sub("", model), self.model))
             and _matches(host, self.host)
             and _matches(service_tier, self.service_tier)
         )
@@ -57,12 +71,13 @@ class Override(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
             return None
         if self.above_input_tokens is not None and input_tokens <= self.above_input_tokens:
             return None
-        return Rate.of("settings", {name: rate for name in RATE_NAMES if (rate := getattr(self, name)) is not None})
+        given = {name: rate for name in RATE_NAMES if (rate := getattr(self, name)) is not None}
+        return Rate.of("settings", given, "settings")
 
     def precedence(self) -> tuple[bool, bool, bool, bool, date, int]:
         """The more specific entry wins, then the later date, then the higher threshold."""
         threshold = -1 if self.above_input_tokens is None else self.above_input_tokens
-        named, dated = "*" not in self.model, bool(_SNAPSHOT_DATE.search(self.model))
+        named, dated = "*" not in self.model, bool(SNAPSHOT_DATE.search(self.model))
         return named, bool(self.host), bool(self.service_tier), dated, self.since or date.min, threshold
 
 

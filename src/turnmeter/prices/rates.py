@@ -1,60 +1,72 @@
 """One set of rates, and what a source of rates must tell."""
 
-from typing import Literal, NamedTuple, Protocol
+from typing import Final, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
-from turnmeter.events.calls import Usage
-
 DAY = 86_400
-Basis = Literal["settings", "provider", "maker"]
+LOCAL: Final = "local"  # the tier, and the basis, of a model that its user runs
+STANDARD_TIERS = ("default", "standard", "auto", "on_demand", "unspecified")
+Basis = Literal["settings", "provider", "maker", "local"]
+
+# Dollars per million tokens. A kind of token with no rate of its own costs what the wider kind does.
+WIDER_KINDS = {
+    **dict.fromkeys(("cache_read", "cache_write", "input_audio", "input_image", "input_video"), "input"),
+    **dict.fromkeys(("output_audio", "output_image", "output_video", "reasoning"), "output"),
+    **dict.fromkeys(("cache_read_audio", "cache_read_image"), "cache_read"),
+    "cache_write_1h": "cache_write",
+}
+TOKEN_RATES = ("input", "output", *WIDER_KINDS)
+RATE_NAMES = (*TOKEN_RATES, "requests", "web_searches", "file_searches", "search_units", "characters", "audio_hours")
 
 
 class Rate(Struct, frozen=True, kw_only=True):
-    """Dollars per million tokens, and per thousand searches or requests."""
+    basis: Basis | None
+    source: str | None  # the list or lists that it is from
+    stands_in_for: str | None  # what no list has rates for, so that these are only a lower bound
+    by_token: bool
+    lists_long_writes: bool
 
-    basis: Basis
     input: float
     output: float
     cache_read: float
     cache_write: float
     cache_write_1h: float
     input_audio: float
+    input_image: float
+    input_video: float
     output_audio: float
-    web_searches: float
-    requests: float
+    output_image: float
+    output_video: float
+    cache_read_audio: float
+    cache_read_image: float
+    reasoning: float
+
+    requests: float = 0.0  # per thousand, as are the searches
+    web_searches: float | None = None
+    file_searches: float | None = None
+    search_units: float | None = None
+    characters: float | None = None  # per million
+    audio_hours: float | None = None
 
     @classmethod
-    def of(cls, basis: Basis, given: dict[str, float]) -> "Rate":
-        """A kind of token with no rate of its own costs what the wider kind does."""
-        input, output = given.get("input", 0.0), given.get("output", 0.0)
-        cache_write = given.get("cache_write", input)
-        wider = dict.fromkeys(("input", "cache_read", "input_audio"), input)
-        wider |= dict.fromkeys(("output", "output_audio"), output)
-        wider |= dict.fromkeys(("cache_write", "cache_write_1h"), cache_write)
-        return cls(basis=basis, **({"web_searches": 0.0, "requests": 0.0} | wider | given))
-
-    def cost_usd(self, usage: Usage) -> float:
-        """Parts are capped at their whole, since providers report impossible counts. `store.pricing` is this in SQL."""
-        input, output = usage.input_tokens or 0, usage.output_tokens or 0
-        read = min(usage.cache_read_tokens or 0, input)
-        write = min(usage.cache_write_tokens or 0, input - read)
-        write_1h = min(usage.cache_write_1h_tokens or 0, write)
-        audio_in = min(usage.input_audio_tokens or 0, input - read - write)
-        audio_out = min(usage.output_audio_tokens or 0, output)
-        tokens = (
-            (input - read - write - audio_in) * self.input
-            + read * self.cache_read
-            + (write - write_1h) * self.cache_write
-            + write_1h * self.cache_write_1h
-            + audio_in * self.input_audio
-            + (output - audio_out) * self.output
-            + audio_out * self.output_audio
+    def of(
+        cls, basis: Basis | None, given: dict[str, float], source: str | None = None, stands_in_for: str | None = None
+    ) -> "Rate":
+        rates = {"input": 0.0, "output": 0.0} | given
+        for kind, wider in WIDER_KINDS.items():
+            rates.setdefault(kind, rates[wider])
+        return cls(
+            basis=basis,
+            source=source,
+            stands_in_for=stands_in_for,
+            by_token="input" in given or "output" in given,
+            lists_long_writes="cache_write_1h" in given or basis == "settings",
+            **rates,
         )
-        return tokens / 1e6 + ((usage.web_searches or 0) * self.web_searches + self.requests) / 1e3
 
 
-RATE_NAMES = tuple(name for name in Rate.__struct_fields__ if name != "basis")
+NO_RATE = Rate.of(None, {})
 
 
 class Edges(NamedTuple):

@@ -6,8 +6,9 @@ from itertools import pairwise, product
 from typing import NamedTuple
 
 from turnmeter import settings
+from turnmeter.prices import local
 from turnmeter.prices.overrides import Override
-from turnmeter.prices.rates import DAY, Rate, Source
+from turnmeter.prices.rates import DAY, LOCAL, Rate, Source
 
 _NO_END = 2**62
 
@@ -32,7 +33,8 @@ class Band(NamedTuple):
 
 
 class PriceList:
-    def __init__(self, overrides: Sequence[Override] = ()) -> None:
+    def __init__(self, overrides: Sequence[Override] = (), public: bool = True) -> None:
+        self._public = public
         self._overrides = sorted(overrides, key=Override.precedence)[::-1]
         self.bands = lru_cache(maxsize=1024)(self._bands)
 
@@ -40,20 +42,25 @@ class PriceList:
     def from_settings(cls) -> "PriceList":
         return cls(settings.section("prices", list[Override], []))
 
-    def lacks_tier(self, host: str | None, model: str | None, service_tier: str) -> bool:
-        """Whether the public list's standard rates stand in for this tier's."""
-        bands = self.bands(host, model, service_tier)
-        return bands == self.bands(host, model, None) and any(band.rate.basis != "settings" for band in bands)
+    def rate(
+        self, host: str | None, model: str | None, tier: str | None, region: str | None, at: float, input_tokens: int
+    ) -> Rate | None:
+        for band in self.bands(host, model, tier, region):
+            if band.holds(at, input_tokens):
+                return band.rate
+        return None
 
-    def _bands(self, host: str | None, model: str | None, service_tier: str | None) -> tuple[Band, ...]:
+    def _bands(self, host: str | None, model: str | None, tier: str | None, region: str | None) -> tuple[Band, ...]:
         """Newest first. A call that falls in no band is unpriced."""
         if not model:
             return ()
-        from turnmeter.prices import listed
+        sources: list[Source] = [entry for entry in self._overrides if entry.applies_to(host, model, tier)]
+        if tier == LOCAL:
+            sources += [local.FREE] if local.is_own(host, model) else []
+        elif self._public:
+            from turnmeter.prices import public
 
-        sources: list[Source] = [entry for entry in self._overrides if entry.applies_to(host, model, service_tier)]
-        if public := listed.find(host, model, service_tier):
-            sources.append(public)
+            sources += filter(None, [public.find(host, model, tier, region)])
         return tuple(_cut(sources))[::-1]
 
 

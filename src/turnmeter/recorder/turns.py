@@ -160,8 +160,7 @@ class Turn(Struct, gc=False, eq=False):
         for ledger in ledgers:
             if not ledger.has_room() and ledger.budget.action == "stop":
                 for limit, allowed in ledger.budget.limits():
-                    spent = ledger.spent(limit)
-                    if (spent is None or spent >= allowed) and not (embedding and limit == "calls"):
+                    if ledger.spent(limit) >= allowed and not (embedding and limit == "calls"):
                         raise self._stop(ledger, limit, allowed, agent)
 
     def _stop(self, ledger: Ledger, limit: Limit, allowed: float, agent: str | None) -> BudgetExceeded:
@@ -187,8 +186,7 @@ class Turn(Struct, gc=False, eq=False):
             if ledger.has_room():
                 continue
             for limit, allowed in ledger.budget.limits():
-                spent = ledger.spent(limit)
-                if spent is None or spent > allowed:
+                if ledger.spent(limit) > allowed:
                     owner = self._out_to_owner(ledger)[-1]
                     owner._breach(ledger, limit, allowed, call.agent if call else self.agent, stopped=False)
 
@@ -202,7 +200,7 @@ class Turn(Struct, gc=False, eq=False):
         )
         breach.overshot = not stopped and ledger.budget.action == "stop"
         self.home.writer.write(self.stamp(breach, agent))
-        what = "used an unpriced model under" if spent is None else "was stopped at" if stopped else "went over"
+        what = "was stopped at" if stopped else "went over"
         self.home.alerts.send(f"budget_{limit}", f"{what} max_{limit}={allowed:g}", self.id, self.name, agent)
 
     def close(self, error_type: str | None) -> None:

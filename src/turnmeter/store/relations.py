@@ -27,5 +27,4 @@ def fragments_under(name: str) -> frozenset[str]:
     if name == "rates":
         return fragments_under("billed_models")
     sql = VIEWS[name].sql
-    sources = [*read_by(sql.template), *(["rates"] if "$join_rates" in sql.template else [])]
-    return frozenset(sql.get_identifiers()).union(*map(fragments_under, sources))
+    return frozenset(sql.get_identifiers()).union(*map(fragments_under, read_by(sql.template)))

@@ -11,10 +11,11 @@ from typing import Protocol
 
 import duckdb
 
+from turnmeter.billing import sql as billing
 from turnmeter.errors import TurnmeterError
 from turnmeter.report import Row
 from turnmeter.segments import data_directory
-from turnmeter.store import local, pricing, schema
+from turnmeter.store import local, schema
 from turnmeter.store.engine import Engine, Result, connect
 from turnmeter.store.filter import LATEST_RUN, Filter, Grouping
 from turnmeter.store.relations import FILTERED, RELATIONS, STORED, fragments_under, read_by
@@ -194,7 +195,7 @@ class Store:
             once = "ANTI JOIN surplus_events AS s ON s.event_id = e.event_id" if tag in _SEEN_TWICE else ""
             return f"SELECT e.* FROM stored_{tag} AS e {once} WHERE {self.filter.predicate(schema.columns(tag))}"
         if name == "rates":
-            return pricing.select_rates(self.query("SELECT * FROM billed_models"))
+            return billing.rates(self.query("SELECT * FROM billed_models"))
         sql = VIEWS[name].sql
         if parts := branches(sql.template):
             condition, then, otherwise = map(Template, parts)
@@ -212,10 +213,8 @@ class Store:
                 return "root_turn_id IN (SELECT root_turn_id FROM selected_roots)" if self.filter else "true"
             case "in_period":
                 return self._in_period()
-            case "group_key":
-                return self.grouping.expression
             case _:
-                return {"join_rates": pricing.JOIN_RATES, "cost": pricing.COST}[key]
+                return self.grouping.expression
 
     def _in_period(self) -> str:
         if not self.filter or self._shared._has_few_calls():

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from turnmeter.analysis.findings.turns import example
-from turnmeter.analysis.sums import sums
-from turnmeter.report import Finding, counted
+from turnmeter.analysis.sums import sums, sums_by
+from turnmeter.report import Finding, counted, listed
 from turnmeter.store import Store
 
 _FIXES = {
@@ -35,6 +35,14 @@ def gaps(store: Store) -> Iterator[Finding]:
                 evidence=f"This version of {library} could not be hooked. Every total is a lower bound.",
                 fix="Upgrade turnmeter, or record through `turnmeter run --proxy`.",
             )
+        elif (thing := row["reason"].removeprefix("billed_")) != row["reason"]:
+            yield Finding(
+                rule="not_observed",
+                title=f"The cost leaves out {thing.replace('_', ' ')}",
+                evidence=f"The provider bills for this ({counted(row['missing'], 'request')}), but its reply has no"
+                " count to price. Every total is a lower bound.",
+                fix="Read that part of the cost from the provider's own bill.",
+            )
         elif row["reason"] != "empty_run":
             yield Finding(
                 rule="not_observed",
@@ -43,6 +51,25 @@ def gaps(store: Store) -> Iterator[Finding]:
                 " Every total is a lower bound.",
                 fix="Switch that library to its HTTP transport.",
             )
+
+
+def unpriced_items(store: Store) -> Iterator[Finding]:
+    by_item = sums_by(store, "unpriced_item", where="unpriced_item IS NOT NULL")
+    by_model = sums_by(store, "unpriced_item", "model", where="unpriced_item IS NOT NULL") if by_item else []
+    for row in by_item:
+        item = row["unpriced_item"]
+        models = [each["model"] or "a model with no name" for each in by_model if each["unpriced_item"] == item]
+        has_key = item.endswith(("_tier", "_searches", "_rates", "_writes", "_profile"))
+        yield Finding(
+            rule="unpriced_item",
+            title=f"No price is known for {item.replace('_', ' ')}",
+            evidence=f"It was billed on {counted(row['calls'] + row['embeddings'], 'call')} to {listed(models)},"
+            " so the cost is a lower bound.",
+            fix="Run `turnmeter prices update`, or add its rates under [[prices]]."
+            if has_key
+            else "Read that part of the cost from the provider's own bill.",
+            turn_ids=example(row),
+        )
 
 
 def missing_usage(store: Store) -> Iterator[Finding]:

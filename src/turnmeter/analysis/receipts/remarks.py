@@ -4,10 +4,10 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 
-from turnmeter.analysis.caveats import STANDARD_TIERS
 from turnmeter.analysis.findings import layers
 from turnmeter.analysis.findings.endings import amount
 from turnmeter.events.hops import TOOL_ERROR
+from turnmeter.prices.rates import STANDARD_TIERS
 from turnmeter.report import Row, counted, figure, listed
 from turnmeter.store import Store
 

@@ -21,7 +21,7 @@ TOPICS = {
     "calls": Topic(
         calls.tables, (repeats.reasks, repeats.retries, repeats.rejections, outliers.loops, outliers.unusual)
     ),
-    "cost": Topic(cost.tables, (repeats.reasks, outliers.unusual, gaps.missing_usage)),
+    "cost": Topic(cost.tables, (repeats.reasks, outliers.unusual, gaps.missing_usage, gaps.unpriced_items)),
     "latency": Topic(latency.tables, (repeats.retries, voice.slow_answers)),
     "stops": Topic(stops.tables, (endings.breaches, endings.failures, endings.truncated, endings.cut_streams)),
     "cache": Topic(cache.tables, cache.RULES),

@@ -6,13 +6,13 @@ from time import time
 from msgspec import Struct
 from msgspec.structs import replace
 
+from turnmeter.billing import cost_usd
 from turnmeter.catalog.bench.endpoint import OUTPUT_TOKENS
 from turnmeter.catalog.http import host
 from turnmeter.catalog.model import Tool
 from turnmeter.catalog.weight.rendering import rendering_for
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.calls import Usage
-from turnmeter.prices import cost_usd
 from turnmeter.report import figure
 
 _QUESTION_TOKENS = 30

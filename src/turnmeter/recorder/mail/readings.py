@@ -6,9 +6,9 @@ from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
+from turnmeter.billing import CHARS_PER_TOKEN
 from turnmeter.events.calls import Call
 from turnmeter.events.deliveries import Appearance
-from turnmeter.recorder.ledgers import CHARS_PER_TOKEN
 from turnmeter.recorder.mail.inboxes import Entry, Inbox, Match
 from turnmeter.recorder.prompts import Prompt, text_chars
 from turnmeter.recorder.scopes import Scope

@@ -7,7 +7,6 @@ for each event type `stored_TYPE` (every event) and `TYPE_events` (those that pa
     $in_selected_turns   an event is part of a turn in which something passes the filter
     $in_period           a call is no earlier or later than those of such turns; this only saves reading
     $group_key           the group of a call or a turn
-    $join_rates, $cost   see `store.pricing`
     $NAME                the text of `NAME.part.sql`
 
 A query that most stores have no use for is not even planned, if its file has this form:
@@ -21,6 +20,8 @@ import re
 from pathlib import Path
 from string import Template
 from typing import NamedTuple
+
+from turnmeter.billing import sql as billing
 
 _CONDITIONAL = re.compile(r"\s*IF ANY FROM (.*?) THEN\n(.*)\nOTHERWISE\s(.*)", re.DOTALL)
 
@@ -47,3 +48,6 @@ def branches(sql: str) -> tuple[str, ...] | None:
 _FILES = {path.name.partition(".")[0]: path for path in Path(__file__).parent.glob("*.sql")}
 _PARTS = {name: _text(path) for name, path in _FILES.items() if ".part" in path.suffixes}
 VIEWS = {name: _read(path) for name, path in _FILES.items() if name not in _PARTS}
+_CALLS = "(SELECT * FROM amended_calls WHERE $in_period)"
+VIEWS["billed_models"] = View(Template(billing.billed_models(_CALLS)), kept=False)
+VIEWS["billed_calls"] = View(Template(billing.priced(_CALLS)), kept=False)

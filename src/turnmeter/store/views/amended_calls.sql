@@ -7,11 +7,15 @@ SELECT c.* REPLACE (
     coalesce(a.error_type, c.error_type) AS error_type,
     coalesce(a.stop_reason, c.stop_reason) AS stop_reason,
     CASE WHEN a.usage IS NULL THEN c.usage ELSE a.usage END AS usage,
+    CASE WHEN a.usage IS NULL THEN c.usage_by_model ELSE a.usage_by_model END AS usage_by_model,
+    coalesce(a.region, c.region) AS region,
+    coalesce(a.reported_cost_usd, c.reported_cost_usd) AS reported_cost_usd,
+    coalesce(a.unpriced_item, c.unpriced_item) AS unpriced_item,
     CASE WHEN len(a.tool_calls) > 0 THEN a.tool_calls ELSE c.tool_calls END AS tool_calls,
     CASE WHEN a.reply_chars > 0 THEN a.reply_chars ELSE c.reply_chars END AS reply_chars
 )
 FROM stored_call AS c LEFT JOIN amendments AS a ON a.call_event_id = c.event_id
 ANTI JOIN surplus_events AS s ON s.event_id = c.event_id
 UNION ALL BY NAME
-SELECT *, [] AS outer_turn_ids, [] AS usage_by_model, [] AS tool_results FROM polled_calls
+SELECT *, [] AS outer_turn_ids, [] AS tool_results FROM polled_calls
 OTHERWISE SELECT c.* FROM stored_call AS c ANTI JOIN surplus_events AS s ON s.event_id = c.event_id

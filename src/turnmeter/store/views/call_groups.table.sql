@@ -2,6 +2,7 @@
 SELECT
     group_key, agent, host, model, api, source, stream, embedding, cause, layer, provoked_by, is_repeat,
     outcome, error_type, failure, stop_reason, output_cap, price_basis, unpriced_model, usage_missing, cost_missing,
+    unpriced_item,
     count(*) AS attempts,
     sum(input_tokens) AS input_tokens,
     sum(output_tokens) AS output_tokens,
@@ -23,10 +24,10 @@ SELECT
     sum(media_tokens) AS media_tokens,
     min(started_s) AS earliest_s,
     max(started_s) AS latest_s,
-    max(CASE WHEN is_repeat OR capped OR usage_missing OR outcome <> 'ok' THEN turn_id END) AS example_turn_id,
+    max(CASE WHEN is_repeat OR capped OR usage_missing OR cost_missing OR outcome <> 'ok' THEN turn_id END) AS example_turn_id,
     capped
 FROM selected_calls
 GROUP BY
     group_key, agent, host, model, api, source, stream, embedding, cause, layer, provoked_by, is_repeat,
     outcome, error_type, failure, stop_reason, output_cap, price_basis, unpriced_model, usage_missing, cost_missing,
-    capped
+    unpriced_item, capped

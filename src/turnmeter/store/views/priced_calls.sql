@@ -1,5 +1,5 @@
 -- Calls with their tokens and cost, unfiltered. It holds no window, so that conditions reach the files.
-WITH counted AS (
+WITH priced AS (
     SELECT
         *,
         usage.input_tokens AS input_tokens,
@@ -11,45 +11,13 @@ WITH counted AS (
         usage.input_audio_tokens AS input_audio_tokens,
         usage.output_audio_tokens AS output_audio_tokens,
         usage.web_searches AS web_searches,
-        usage.input_tokens IS NOT NULL OR usage.output_tokens IS NOT NULL AS has_usage,
-        CAST(catalog_chars AS DOUBLE) + system_chars + history_chars + tool_result_chars + agent_message_chars
-            + new_input_chars AS input_chars
-    FROM amended_calls
-    WHERE $in_period
-),
-priced AS (
-    SELECT
-        billed.*,
-        -- Outside any CASE, the cost's repeated terms are computed once.
-        $cost * CASE WHEN has_usage AND several.event_id IS NULL THEN 1 END AS rated_usd,
-        rates.input AS input_price, rates.output AS output_price, rates.cache_read AS read_price,
-        rates.cache_write AS write_price, rates.cache_write_1h AS write_1h_price,
-        coalesce(reported_cost_usd, several.cost_usd) AS settled_usd,
-        CASE WHEN reported_cost_usd IS NULL THEN coalesce(several.basis, rates.basis) ELSE 'reported' END
-            AS price_basis,
-        -- A failed attempt with no usage is not spend, unless it failed by being cut off.
-        (has_usage OR outcome <> 'error' OR coalesce(error_type, '') = 'stream_cut')
-            AND (input_tokens IS NULL OR (output_tokens IS NULL AND NOT embedding)) AS usage_missing,
-        CASE
-            WHEN reported_cost_usd IS NOT NULL THEN NULL
-            WHEN several.event_id IS NOT NULL THEN several.unpriced_model
-            WHEN rates.basis IS NULL AND (has_usage OR usage_missing) THEN coalesce(billed.model, '')
-        END AS unpriced_model,
-        -- What is missing, at four characters a token.
-        CASE WHEN usage_missing AND input_tokens IS NULL THEN ceil(input_chars / 4) END AS estimated_input_tokens,
-        CASE WHEN usage_missing AND output_tokens IS NULL THEN ceil(reply_chars / 4) END AS estimated_output_tokens,
-        CASE WHEN usage_missing AND reported_cost_usd IS NULL THEN
-            (coalesce(estimated_input_tokens, 0) * rates.input
-                + coalesce(estimated_output_tokens, 0) * rates.output) / 1e6
-        END AS estimated_cost_usd,
         -- The provider's count is shared out by size. Media and history that the provider holds have no size here, so
         -- they get what the text, at four characters a token, leaves over.
         CASE
             WHEN media_count > 0 OR server_history THEN least(ceil(input_chars / 4), input_tokens)
             WHEN input_chars > 0 THEN input_tokens
         END AS text_tokens
-    FROM counted AS billed $join_rates
-    LEFT JOIN model_usage_costs AS several ON several.event_id = billed.event_id
+    FROM billed_calls
 ),
 -- Rounding running totals makes the parts add up.
 shared AS (
@@ -66,11 +34,9 @@ shared AS (
 )
 SELECT
     * EXCLUDE (
-        has_usage, text_tokens, tokens_per_char, to_catalog, to_system, to_history, to_tool_results, to_agent_messages,
-        unsized_tokens, rated_usd, settled_usd
+        text_tokens, tokens_per_char, to_catalog, to_system, to_history, to_tool_results, to_agent_messages,
+        unsized_tokens
     ),
-    coalesce(settled_usd, rated_usd) AS cost_usd,
-    unpriced_model IS NOT NULL OR (usage_missing AND reported_cost_usd IS NULL) AS cost_missing,
     coalesce(cause IN ('reask', 'transport_retry', 'resend', 'fallback'), false) AS is_repeat,
     CASE WHEN cause IN ('transport_retry', 'resend', 'fallback') THEN wait_ms END AS backoff_ms,
     CASE WHEN outcome = 'error' THEN

@@ -1,22 +1,22 @@
 -- What each edge's messages cost as input, every appearance counted, at the rates of the calls that held them.
 WITH tokens AS (
     SELECT
-        event_id, host, model, service_tier, started_s, usage,
+        event_id, input_price, read_price, write_price, write_1h_price,
         greatest(coalesce(usage.input_tokens, 0) - coalesce(usage.cache_read_tokens, 0), 1) AS uncached,
         coalesce(usage.cache_write_tokens, 0) AS written,
         coalesce(usage.cache_write_1h_tokens, 0) AS written_1h
-    FROM amended_calls
-    WHERE $in_period AND event_id IN (SELECT call_event_id FROM appearance_events)
+    FROM priced_calls
+    WHERE event_id IN (SELECT call_event_id FROM appearance_events)
 ),
 rated AS (
     SELECT
         event_id,
-        rates.cache_read AS cached_rate,
-        rates.input + (
-            least(written, uncached) * (rates.cache_write - rates.input)
-            + least(written_1h, written, uncached) * (rates.cache_write_1h - rates.cache_write)
+        read_price AS cached_rate,
+        input_price + (
+            least(written, uncached) * (write_price - input_price)
+            + least(written_1h, written, uncached) * (write_1h_price - write_price)
         ) / uncached AS uncached_rate
-    FROM tokens AS billed $join_rates
+    FROM tokens
 ),
 priced AS (
     SELECT
