@@ -68,10 +68,11 @@ class Relay:
             self.in_flight.discard(task)
 
     async def _forward(self, upstream: Upstream, request: web.BaseRequest, route: Route | None) -> web.StreamResponse:
-        await _admit(request, route)
+        reads_body = route is not None and not route.subject
+        await _admit(request, reads_body)
         headers = _end_to_end(request.headers)
         ours = {name.lower(): headers.pop(name) for name in list(headers) if name.lower().startswith(marks.PREFIXES)}
-        body = await _whole_body(request) if route else b""
+        body = await _whole_body(request) if reads_body else b""
         attempt = self._begin(upstream, request, route, body, ours) if route else None
         if attempt and "accept-encoding" in headers:
             headers["accept-encoding"] = _readable(headers["accept-encoding"])
@@ -80,7 +81,7 @@ class Relay:
                 request.method,
                 upstream.target(request.raw_path),
                 headers=headers,
-                data=(body if route else request.content) if request.body_exists else None,
+                data=(body if reads_body else request.content) if request.body_exists else None,
                 allow_redirects=False,
                 proxy=upstream.via,
             )
@@ -150,12 +151,12 @@ class Relay:
         return response
 
 
-async def _admit(request: web.BaseRequest, route: Route | None) -> None:
+async def _admit(request: web.BaseRequest, reads_body: bool) -> None:
     if not request.raw_path.startswith("/"):
         raise _Refusal(400, "not_a_base_url", "give the proxy's address as the SDK's base URL, not as HTTP_PROXY")
     if request.headers.get("upgrade", "").lower() == "websocket":
         raise _Refusal(400, "websocket", "the proxy does not carry WebSockets; give that client the provider's URL")
-    if route:
+    if reads_body:
         _check_size(request.content_length or 0)
     if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")

@@ -70,7 +70,8 @@ class Admission:
         call.embedding, call.new_input_chars = True, prompt.new_input_chars
         if scope := caller.scope:
             with self._turns.lock:
-                attempt.turn, attempt.ledgers = scope.turn, scope.turn.admit(call, scope.agent, refusable=True)
+                attempt.turn = scope.turn
+                attempt.ledgers = scope.turn.admit(call, scope.agent, refusable=not attempt.request.unasked)
 
     def _measure(self, call: Call, request: Request, prompt: Prompt, caller: Caller) -> Step:
         agent = caller.scope.agent if caller.scope else None

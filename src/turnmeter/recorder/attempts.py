@@ -1,32 +1,33 @@
 """One attempt, from its request to its event. Nothing here raises, and each way of finishing may be called again."""
 
-import re
 from collections.abc import Callable, Mapping
-from functools import lru_cache
 
 from msgspec import Struct
 
-from turnmeter.events.calls import Amendment, Call, Outcome
+from turnmeter.events.calls import Call, Outcome
 from turnmeter.recorder import prefixes
 from turnmeter.recorder.clock import ms_between
 from turnmeter.recorder.conversations import Conversations
+from turnmeter.recorder.endpoints import DOUBTED_REPLY_BYTES, Doubt, Endpoints
 from turnmeter.recorder.hops.hosted import HostedCalls
+from turnmeter.recorder.late_bills import LateBills
 from turnmeter.recorder.ledgers import Ledger
 from turnmeter.recorder.process import warn_once
 from turnmeter.recorder.prompts import opening_of
 from turnmeter.recorder.steps import Step
 from turnmeter.recorder.turns import Turn, Turns
-from turnmeter.wire.framing import Damaged, TooLarge
-from turnmeter.wire.reply import Reply, identifier
+from turnmeter.wire import gateways
+from turnmeter.wire.framing import MAX_DOCUMENT_BYTES, Damaged, TooLarge
+from turnmeter.wire.reply import Reply, describe, identifier
 from turnmeter.wire.request import Request
 from turnmeter.wire.response import Response, open_response
-from turnmeter.wire.routes import POLL
+from turnmeter.wire.routes import NO_CALLS, UNMETERED
 
 # On a response from `turnmeter proxy`: the id of its own event for the call, a space, and the upstream's host.
 PROXY_HEADER = "turnmeter-proxy"
+TELLING_HEADERS = gateways.HEADERS | {PROXY_HEADER}
 
 _REDIRECTS = frozenset((301, 302, 303, 307, 308))
-_is_response_id = re.compile(r"[\w.:/=+-]{1,128}", re.ASCII).fullmatch
 
 
 class Attempt(Struct, gc=False, eq=False):
@@ -34,13 +35,17 @@ class Attempt(Struct, gc=False, eq=False):
     request: Request
     _turns: Turns
     _conversations: Conversations
+    _endpoints: Endpoints
+    _late_bills: LateBills
     _in_flight: dict["Attempt", bool]
     started: float = 0
     turn: Turn | None = None
     step: Step | None = None
     ledgers: tuple[Ledger, ...] = ()
     on_end: Callable[[Call], None] | None = None
+    doubt: Doubt | None = None
     _response: Response | None = None
+    _told: dict[str, str] | None = None  # by the headers of the reply
     _hosted: HostedCalls | None = None
     _unreadable: bool = False
 
@@ -48,20 +53,27 @@ class Attempt(Struct, gc=False, eq=False):
     def finished(self) -> bool:
         return self not in self._in_flight
 
-    def respond(
-        self, status: int, headers: Mapping[str, str], encoding: str | None, may_be_proxied: bool = True
-    ) -> None:
-        """`encoding` is that of the chunks to be fed: None if the HTTP library undoes it first."""
+    def respond(self, status: int, headers: Mapping[str, str], encoding: str | None, may_tell: bool = True) -> None:
+        """`encoding` is that of the chunks to be fed: None if the HTTP library undoes it first.
+
+        `may_tell` is False if the headers are known to hold none of `TELLING_HEADERS`.
+        """
         call = self.call
         call.status = status
         if call.stream:
             call.first_byte_ms = ms_between(self.started, self._turns.clock.monotonic())
         try:
-            if may_be_proxied and (proxied := headers.get(PROXY_HEADER)):
-                call.proxy_event_id, call.host = map(identifier, proxied.partition(" ")[::2])
-            self._response = open_response(self.request, status, headers, encoding)
+            if may_tell and (names := TELLING_HEADERS.intersection(map(str.lower, headers))):
+                self._told = {name: headers[name] for name in names}
+                if proxied := self._told.get(PROXY_HEADER):
+                    call.proxy_event_id, call.host = map(identifier, proxied.partition(" ")[::2])
+            if call.api == UNMETERED:  # its body has nothing for us
+                return self.end()
+            limit = DOUBTED_REPLY_BYTES if self.doubt and self.doubt.admit else MAX_DOCUMENT_BYTES
+            self._response = open_response(self.request, status, headers, encoding, limit)
         except Exception as error:
             self._give_up_reading(error)
+        return None
 
     def feed(self, chunk: bytes) -> None:
         try:
@@ -85,6 +97,8 @@ class Attempt(Struct, gc=False, eq=False):
             return self.end()
         self._response, self._unreadable = None, True
         if isinstance(error, TooLarge):
+            if self.doubt and self.doubt.admit:
+                return None
             return warn_once("too_large", "a reply was too large to read; its call is kept without its usage")
         return self._turns.writer.internal_error(error)
 
@@ -114,24 +128,49 @@ class Attempt(Struct, gc=False, eq=False):
         try:
             if response:
                 call.stream = response.stream
-            _describe(call, reply)
+            if self._told and (call.status or 0) < 300:
+                gateways.read_headers(reply, self._told, call.stream)
+            asked = call.model
+            describe(call, reply)
             if reply.error_type or not reply.complete:
+                self._unreadable = self._unreadable or (response is not None and response.opaque)
                 self._judge(reply, unless_complete, raised)
             if call.status in _REDIRECTS:  # the request that follows is the call
                 self._uncount()
-            elif call.api == POLL:
-                self._amend(reply)
+            elif call.api in NO_CALLS:
+                self._late_bills.take(self.request, call, reply)
+            elif self.doubt and not self._resolve(self.doubt, reply):
+                self._uncount()
             else:
-                with self._turns.lock:
-                    if self.step:
-                        self._remember(self.step, reply, now)
-                    if self.ledgers and self.turn:
-                        self.turn.settle(self.ledgers, call)
-                self._turns.writer.write(call)
-                if self.on_end:
-                    self.on_end(call)
+                self._record(reply, asked, now)
         except Exception as error:
             self._turns.writer.internal_error(error)
+
+    def _resolve(self, doubt: Doubt, reply: Reply) -> bool:
+        with self._turns.lock:
+            is_call = self._endpoints.resolve(doubt, self.call, reply)
+        if is_call and doubt.admit:
+            self.request.unasked = True  # it is too late to refuse it
+            doubt.admit(self)
+        return is_call
+
+    def _record(self, reply: Reply, asked: str | None, now: float) -> None:
+        call = self.call
+        with self._turns.lock:
+            if reply.model is None:
+                if call.outcome == "cancelled" or call.status is None:  # a deployment's name has no price
+                    call.model = self._endpoints.served.get((call.host, asked), asked)
+            elif asked and call.model and not call.model.startswith(asked):
+                self._endpoints.served[call.host, asked] = call.model
+            if self.step:
+                self._remember(self.step, reply, now)
+            if self.ledgers and self.turn:
+                self.turn.settle(self.ledgers, call)
+                if reply.background and not reply.ended:
+                    self._late_bills.expect(call, self.turn, self.ledgers)
+        self._turns.writer.write(call)
+        if self.on_end:
+            self.on_end(call)
 
     def _judge(self, reply: Reply, unless_complete: Outcome, raised: str | None) -> None:
         """The outcome of a call that has no whole answer."""
@@ -167,24 +206,3 @@ class Attempt(Struct, gc=False, eq=False):
         if call.usage:
             prefixes.note_cache_use(step, call, call.usage)
         self._conversations.add(step)
-
-    def _amend(self, reply: Reply) -> None:
-        """Fetching an ordinary stored response again is no spend."""
-        poll = self.call
-        if poll.response_id and reply.background and reply.ended:
-            self._turns.writer.write(Amendment(**{name: getattr(poll, name) for name in Amendment.__struct_fields__}))
-
-
-def _describe(call: Call, reply: Reply) -> None:
-    if isinstance(reply.response_id, str) and _is_response_id(reply.response_id):
-        call.response_id = reply.response_id
-    call.model = model_name(reply.model) or call.model
-    call.service_tier, call.stop_reason = identifier(reply.service_tier), reply.stop_reason
-    call.usage, call.usage_by_model, call.reported_cost_usd = reply.usage, reply.usage_by_model, reply.reported_cost_usd
-    call.context_tokens, call.compaction = reply.context_tokens, reply.compaction
-    call.tool_calls, call.reply_chars = reply.tool_calls, reply.chars
-
-
-@lru_cache(maxsize=256)
-def model_name(name: str | None) -> str | None:
-    return name if name and len(name) <= 256 and name.isprintable() else None

@@ -1,23 +1,28 @@
 """The recorder: requests and replies in, events out. Hooks, the proxy and importers each drive one."""
 
 from collections.abc import Mapping
+from functools import partial
 from threading import RLock
 
 from turnmeter.budgets import BudgetExceeded
 from turnmeter.events.calls import Call
 from turnmeter.recorder.admission import Admission
 from turnmeter.recorder.alerts import Alerts
-from turnmeter.recorder.attempts import Attempt, model_name
+from turnmeter.recorder.attempts import Attempt
 from turnmeter.recorder.clock import Clock
 from turnmeter.recorder.conversations import Conversations
+from turnmeter.recorder.endpoints import Doubt, Endpoint, Endpoints
+from turnmeter.recorder.late_bills import LateBills
 from turnmeter.recorder.libraries import Libraries
 from turnmeter.recorder.long_bodies import MIN_BYTES, LongBodies
 from turnmeter.recorder.prompts import Prompt, prompt_of
 from turnmeter.recorder.scopes import Caller
 from turnmeter.recorder.turns import Turns
 from turnmeter.recorder.writer import Writer
+from turnmeter.wire.evidence import Evidence, weigh
+from turnmeter.wire.reply import model_name
 from turnmeter.wire.request import ABSENT, Request
-from turnmeter.wire.routes import POLL, Route, read_request
+from turnmeter.wire.routes import DISTINCTIVE, NO_CALLS, UNMETERED, Route, read_request
 
 
 class Recorder:
@@ -33,6 +38,8 @@ class Recorder:
         self._conversations = Conversations()
         self._admission = Admission(self.turns, self._conversations, self.libraries)
         self._long_bodies = LongBodies()
+        self._endpoints = Endpoints()
+        self._late_bills = LateBills(self.turns)
         self._in_flight: dict[Attempt, bool] = {}
 
     def begin(
@@ -40,31 +47,76 @@ class Recorder:
     ) -> Attempt | None:
         """None if this is no model call. Raises only `BudgetExceeded`."""
         try:
-            if body and len(body) >= MIN_BYTES and (found := self._long_bodies.read(route, body)):
-                return self.begin_read(*found, host, headers, caller)
-            request = read_request(route, body)
-            return self.begin_read(request, prompt_of(request.parts), host, headers, caller) if request else None
+            if body and len(body) >= MIN_BYTES and not route.subject and (found := self._long_bodies.read(route, body)):
+                request, prompt = found
+            elif read := read_request(route, body):
+                request, prompt = read, prompt_of(read.parts)
+            else:
+                return None
+            if (route.telling == DISTINCTIVE and not request.unread) or self._endpoints.is_model.get(
+                (host, route.path)
+            ):
+                return self.begin_read(request, prompt, host, headers, caller)
+            evidence = weigh(route, host, headers, body, request)
+            return self._begin_unproven(request, prompt, (host, route.path), evidence, headers, caller)
         except BudgetExceeded:
             raise
         except Exception as error:
             self.writer.internal_error(error)
             return None
 
+    def _begin_unproven(
+        self,
+        request: Request,
+        prompt: Prompt,
+        endpoint: Endpoint,
+        evidence: Evidence,
+        headers: Mapping[str, str],
+        caller: Caller,
+    ) -> Attempt | None:
+        """A request that may be no call is neither counted nor refused. It becomes one if its reply is a model's."""
+        doubt = None
+        if evidence == Evidence.CERTAIN:
+            if request.api not in NO_CALLS:
+                with self.lock:
+                    self._endpoints.is_model[endpoint] = True
+        elif evidence == Evidence.LIKELY and endpoint not in self._endpoints.is_model:
+            doubt = Doubt(endpoint, evidence, None)
+        elif request.api == UNMETERED:
+            return None
+        else:
+            doubt = Doubt(endpoint, evidence, partial(self._admit, prompt=prompt, headers=headers, caller=caller))
+        return self.begin_read(request, prompt, endpoint[0], headers, caller, doubt)
+
     def begin_read(
-        self, request: Request, prompt: Prompt, host: str | None, headers: Mapping[str, str], caller: Caller
+        self,
+        request: Request,
+        prompt: Prompt,
+        host: str | None,
+        headers: Mapping[str, str],
+        caller: Caller,
+        doubt: Doubt | None = None,
     ) -> Attempt:
         """Sets `caller.last` to this call, even if it is refused."""
         call, clock = Call(started_at=0), self.clock
         call.api, call.host, call.model, call.stream = request.api, host, model_name(request.model), request.stream
-        attempt = Attempt(call, request, self.turns, self._conversations, self._in_flight)
-        if call.api == "embeddings":
-            self._admission.admit_embedding(attempt, prompt, caller)
-        elif call.api != POLL:
-            self._admission.admit_call(attempt, prompt, headers, caller)
-        request.parts, request.tools = [], ABSENT  # the text is not needed again
+        attempt = Attempt(
+            call, request, self.turns, self._conversations, self._endpoints, self._late_bills, self._in_flight
+        )
+        attempt.doubt = doubt
+        if doubt is None or doubt.admit is None:
+            self._admit(attempt, prompt, headers, caller)
         call.started_at, attempt.started = clock.timestamp(), clock.monotonic()
         self._in_flight[attempt] = True
         return attempt
+
+    def _admit(self, attempt: Attempt, prompt: Prompt, headers: Mapping[str, str], caller: Caller) -> None:
+        request = attempt.request
+        if request.api == "embeddings" or request.aside:
+            self._admission.admit_embedding(attempt, prompt, caller)
+        elif request.api not in NO_CALLS:
+            self._admission.admit_call(attempt, prompt, headers, caller)
+        request.parts, request.tools = [], ABSENT  # the text is not needed again
 
     def wind_up(self) -> None:
         """Record what is still in flight as cancelled, and forget the conversations."""

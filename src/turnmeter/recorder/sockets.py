@@ -14,7 +14,9 @@ from turnmeter.wire.framing import UNREADABLE
 from turnmeter.wire.openai_socket import Envelope, Session, read_envelope
 from turnmeter.wire.request import Request
 
-_UNREAD_PATHS = re.compile(r"BidiGenerateContent|/interactions\b|/convai/conversation")
+_UNREAD_PATHS = re.compile(
+    r"BidiGenerateContent|/interactions\b|/convai/conversation|/live/sessions|/realtime/translations"
+)
 _SWITCHED_PROTOCOLS = 101
 _MAX_OPEN_RESPONSES = 256
 
@@ -77,6 +79,12 @@ class Socket:
     def _receive(self, data: bytes) -> None:
         envelope = read_envelope(data)
         self._session.read_received(envelope)
+        if envelope.type == "conversation.item.input_audio_transcription.completed":
+            request = self._session.transcription_request()
+            heard = recorder.begin_read(request, prompt_of([]), self._host, {}, Caller(current_scope()))
+            heard.respond(_SWITCHED_PROTOCOLS, {}, None)
+            heard.feed(data)
+            heard.end()
         response_id = envelope.response_id or (envelope.response.id if envelope.response else None)
         in_lane = [each for each in self._open if each.lane == envelope.stream_id]
         unanswered = next((each for each in in_lane if each.response_id is None), None)
@@ -104,5 +112,5 @@ def open_socket(host: str | None, target: str) -> Socket | None:
         model = query.get("model") or query.get("deployment")
         return Socket(host, Session(url.path.endswith("/realtime"), model, new_id()))
     if _UNREAD_PATHS.search(url.path):
-        writer.not_observed("websocket", "A model's WebSocket that is not OpenAI's")
+        writer.not_observed("websocket", "A model's WebSocket, other than Responses and Realtime,")
     return None

@@ -1,13 +1,15 @@
 """Anthropic Messages, direct or through Vertex and Bedrock."""
 
+from collections.abc import Mapping
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 from msgspec.json import Decoder
 
 from turnmeter.events.calls import Compaction, Usage
-from turnmeter.wire import hosted
-from turnmeter.wire.reply import Count, Reply, total
+from turnmeter.wire import hosted, lenient
+from turnmeter.wire.counts import Count, summed, total
+from turnmeter.wire.reply import MAX_TOOL_CALLS, Reply, identifier, model_name
 from turnmeter.wire.request import (
     ABSENT,
     ROLES,
@@ -86,12 +88,16 @@ class _Usage(Struct, gc=False):
     server_tool_use: _Details | None = None
     service_tier: str | None = None
     speed: str | None = None
+    inference_geo: str | None = None
     iterations: list["_Usage"] | None = None
+
+    def prompt_tokens(self) -> int:
+        return (self.input_tokens or 0) + (self.cache_read_input_tokens or 0) + (self.cache_creation_input_tokens or 0)
 
     def tokens(self) -> Usage:
         read, written = self.cache_read_input_tokens, self.cache_creation_input_tokens
         return Usage(
-            input_tokens=None if self.input_tokens is None else self.input_tokens + (read or 0) + (written or 0),
+            input_tokens=None if self.input_tokens is None else self.prompt_tokens(),
             output_tokens=self.output_tokens,
             cache_read_tokens=read,
             cache_write_tokens=written,
@@ -99,6 +105,13 @@ class _Usage(Struct, gc=False):
             reasoning_tokens=(self.output_tokens_details or _NO_DETAILS).thinking_tokens,
             web_searches=(self.server_tool_use or _NO_DETAILS).web_search_requests or None,
         )
+
+
+class _Refusal(Struct, gc=False):
+    """Why a model declined or, in a fallback block, which model did."""
+
+    category: str | None = None
+    model: str | None = None
 
 
 class _Block(Struct, gc=False):
@@ -112,6 +125,10 @@ class _Block(Struct, gc=False):
     partial_json: str | None = None
     input: Raw = ABSENT
     stop_reason: str | None = None
+    stop_details: _Refusal | None = None
+    trigger: _Refusal | None = None
+    declined: _Refusal | None = field(default=None, name="from")
+    to: _Refusal | None = None
 
 
 class _Edit(Struct, gc=False):
@@ -133,20 +150,26 @@ class _Event(Struct, gc=False):
     model: str | None = None
     content: list[_Block] | None = None
     stop_reason: str | None = None
+    stop_details: _Refusal | None = None
     usage: _Usage | None = None
     context_management: _Edits | None = None
     error: Any = None
 
 
 _NO_DETAILS = _Details()
-_COUNTS = [name for name in Usage.__struct_fields__ if name != "model"]
-_decode_event = Decoder(_Event, strict=False).decode
+_NO_REFUSAL = _Refusal()
+# A refusal before any output reports tokens, but in these categories they are not billed:
+# https://platform.claude.com/docs/en/build-with-claude/refusals-and-fallback/pricing
+_UNBILLED_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")
+_decode_event = lenient.decoder(_Event)
 
 
 class AnthropicReply(Reply):
     _reported: _Usage | None = None
     _hosted: hosted.Started | None = None  # the MCP call whose block is open
     _chars_before_hosted: int = 0
+    _refusals: tuple[tuple[str | None, str | None], ...] = ()  # each model that declined, and the category
+    _server_tools: frozenset[str] = frozenset()
 
     def read(self, document: bytes) -> None:
         event = _decode_event(document)
@@ -176,11 +199,12 @@ class AnthropicReply(Reply):
             self.complete = self.complete or event.content is not None
 
     def _read_message(self, message: _Event) -> None:
-        if message.model:
-            self.model, self.response_id = message.model, message.id
+        self.model, self.response_id = message.model or self.model, message.id or self.response_id
         for block in message.content or ():
             self._add_block(block)
         self.stop((message.delta or message).stop_reason)
+        if self.stop_reason == "refusal":
+            self._note_refusal(self.model, (message.delta or message).stop_details)
         if message.usage:
             self._read_usage(message.usage)
         edits = message.context_management.applied_edits if message.context_management else None
@@ -196,32 +220,60 @@ class AnthropicReply(Reply):
             self.add_arguments(as_text(block.input))
         elif block.partial_json:
             self.add_arguments(block.partial_json)
+        elif block.type == "server_tool_use":
+            self._server_tools |= {kind for kind in ("code_execution", "web_") if kind in (block.name or "")}
+        elif block.type == "fallback":
+            self._note_refusal((block.declined or _NO_REFUSAL).model, block.trigger)
+            self.model = (block.to or _NO_REFUSAL).model or self.model
         else:
             self.add_output(len(block.thinking or ""))
 
+    def _note_refusal(self, model: str | None, refusal: _Refusal | None) -> None:
+        self._refusals = (*self._refusals[-MAX_TOOL_CALLS:], (model, (refusal or _NO_REFUSAL).category))
+
     def _read_usage(self, reported: _Usage) -> None:
-        if self._reported:  # counts are running totals, and older streams leave out those that did not change
+        """Counts are running totals. Older streams leave out those that did not change, and some servers send zero."""
+        if earlier := self._reported:
+            shrunk = reported.prompt_tokens() < earlier.prompt_tokens() and not reported.iterations
             for name in _Usage.__struct_fields__:
-                if getattr(reported, name) is None:
-                    setattr(reported, name, getattr(self._reported, name))
+                value = getattr(reported, name)
+                if value is None or (value == 0 and (shrunk or name == "output_tokens") and getattr(earlier, name)):
+                    setattr(reported, name, getattr(earlier, name))
         self._reported = reported
         self.usage = reported.tokens()
         self.service_tier = "fast" if reported.speed == "fast" else reported.service_tier
-        if reported.iterations:
-            self._read_iterations(self.usage, reported.iterations)
+        if reported.inference_geo not in (None, "global", "not_available"):
+            self.region = identifier(reported.inference_geo)
+        if reported.iterations or self._refusals:
+            self._read_iterations(self.usage, reported.iterations or [])
 
     def _read_iterations(self, usage: Usage, iterations: list[_Usage]) -> None:
-        """The top level leaves out the passes that compacted the context or asked an advisor."""
-        compactions = [each.tokens() for each in iterations if each.type == "compaction"]
-        if compactions:
-            spent = _sum(compactions)
+        """The top level leaves out the passes that compacted the context, asked an advisor or were declined.
+
+        https://platform.claude.com/docs/en/build-with-claude/refusals-and-fallback/server-side-fallback/pricing
+        """
+        answer = usage if self._is_billed(self.model, usage) else Usage(input_tokens=0, output_tokens=0)
+        if compactions := [each.tokens() for each in iterations if each.type == "compaction"]:
+            spent = summed(compactions)
             self.compaction = Compaction(input_tokens=spent.input_tokens, output_tokens=spent.output_tokens)
-            self.usage = usage = _sum([usage, spent])
+            self.usage = summed([usage, spent])
+        others = [each for each in iterations if each.type == "advisor_message"]
         if messages := [each for each in iterations if each.type in ("message", "fallback_message")]:
-            self.context_tokens = messages[-1].tokens().input_tokens
-        if advisors := [each for each in iterations if each.type == "advisor_message"]:
-            self.usage_by_model = (_sum([usage], self.model), *(_sum([each.tokens()], each.model) for each in advisors))
+            last = messages[-1]
+            self.context_tokens = last.tokens().input_tokens
+            if last.type == "fallback_message" and last.model:
+                self.model = last.model
+            others += [each for each in messages if last.model and each.model not in (None, last.model)]
+        if others or answer is not usage:
+            billed = [summed([each.tokens()], model_name(each.model)) for each in others]
+            billed = [part for part in billed if self._is_billed(part.model, part)]
+            self.usage_by_model = summed([answer, *compactions], model_name(self.model)), *billed
 
+    def _is_billed(self, model: str | None, usage: Usage) -> bool:
+        return usage.output_tokens != 0 or not any((model, each) in self._refusals for each in _UNBILLED_REFUSALS)
 
-def _sum(usages: list[Usage], model: str | None = None) -> Usage:
-    return Usage(model=model, **{name: total(*(getattr(usage, name) for usage in usages)) for name in _COUNTS})
+    def end(self, request: Request, headers: Mapping[str, str]) -> None:
+        # Billed by the container's hour, unless it serves the web tools:
+        # https://platform.claude.com/docs/en/agents-and-tools/tool-use/code-execution-tool#usage-and-pricing
+        if self._server_tools and "web_" not in self._server_tools:
+            self.unpriced_item = "code_container"

@@ -1,12 +1,15 @@
 """Bedrock Converse, whose shapes Amazon's own models also use through Invoke."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
 from turnmeter.events.calls import Usage
-from turnmeter.wire.reply import Count, Reply, total
+from turnmeter.wire import lenient
+from turnmeter.wire.counts import Count, total
+from turnmeter.wire.reply import Reply
 from turnmeter.wire.request import (
     ABSENT,
     REPLY,
@@ -74,6 +77,7 @@ class _Request(_Camel):
     messages: list[_Message] = []
     tool_config: _Config | None = None
     inference_config: _Config | None = None
+    guardrail_config: Raw = ABSENT
 
 
 _decode_request = Decoder(_Request, strict=False).decode
@@ -86,7 +90,10 @@ def read_request(body: bytes) -> Request:
     for position, message in enumerate(sent.messages, 1):
         _add_blocks(parts, ROLES.get(message.role, USER), message.content, position)
     tools, cap = sent.tool_config or _Config(), (sent.inference_config or _Config()).max_tokens
-    return Request("bedrock-converse", None, parts, tools.tools, forced_tool(tools.tool_choice), False, cap)
+    request = Request("bedrock-converse", None, parts, tools.tools, forced_tool(tools.tool_choice), False, cap)
+    if sent.guardrail_config:  # billed by the text unit: https://aws.amazon.com/bedrock/pricing/
+        request.unpriced_item = "guardrails"
+    return request
 
 
 def _add_blocks(parts: list[Part], kind: int, blocks: list[_Block], position: int) -> None:
@@ -123,6 +130,12 @@ class _Usage(_Camel):
 
 class _Tier(_Camel):
     type: str | None = None
+    latency: str | None = None
+
+
+class _Trace(_Camel):
+    prompt_router: "_Trace | None" = None
+    invoked_model_id: str | None = None
 
 
 class _Event(_Camel):
@@ -139,10 +152,12 @@ class _Event(_Camel):
     stop_reason: str | None = None
     usage: _Usage | None = None
     service_tier: _Tier | None = None
+    performance_config: _Tier | None = None
+    trace: _Trace | None = None
     error: Any = None
 
 
-_decode_event = Decoder(_Event, strict=False).decode
+_decode_event = lenient.decoder(_Event)
 
 
 class ConverseReply(Reply):
@@ -160,19 +175,29 @@ class ConverseReply(Reply):
             self.ended = True
         if event.service_tier:
             self.service_tier = event.service_tier.type
+        if event.performance_config and event.performance_config.latency == "optimized":
+            self.service_tier = "optimized"
+        if event.trace and event.trace.prompt_router:
+            self.model = event.trace.prompt_router.invoked_model_id
         if usage := event.usage:
             read = _either(usage.cache_read_input_tokens, usage.cache_read_input_token_count)
             written = _either(usage.cache_write_input_tokens, usage.cache_write_input_token_count)
-            self.usage = metered(usage.input_tokens, usage.output_tokens, read, written)
+            counts = metered(usage.input_tokens, usage.output_tokens, read, written)
             long_lived = (each.input_tokens for each in usage.cache_details or () if each.ttl == "1h")
-            self.usage.cache_write_1h_tokens = total(*long_lived)
-            self.ended = self.complete
+            counts.cache_write_1h_tokens = total(*long_lived)
+            self.count(counts)
+            self.complete = self.ended = True
+
+    def end(self, request: Request, headers: Mapping[str, str]) -> None:
+        self.unpriced_item = self.unpriced_item or request.unpriced_item
 
     def _add_block(self, block: _Block) -> None:
         self.add_text(block.text)
         if use := block.tool_use:
             self.add_arguments(as_text(use.input))
-            if use.name and use.type != "server_tool_use":
+            if use.type == "server_tool_use":
+                self.unpriced_item = "hosted_tools"
+            elif use.name:
                 self.add_tool_call(use.name, use.tool_use_id)
         elif reasoning := block.reasoning_content:
             self.add_output(len((reasoning.reasoning_text or reasoning).text or ""))
@@ -180,7 +205,7 @@ class ConverseReply(Reply):
 
 def metered(fresh: int | None, output: int | None, read: int | None, written: int | None) -> Usage:
     """Bedrock's input count leaves out the cache."""
-    input_tokens = total(fresh, read, written)
+    input_tokens = None if fresh is None else total(fresh, read, written)
     return Usage(input_tokens=input_tokens, output_tokens=output, cache_read_tokens=read, cache_write_tokens=written)
 
 

@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from msgspec import DecodeError, Raw, Struct, convert, field
-from msgspec.json import Decoder
+from msgspec import DecodeError, Raw, Struct, field
+from msgspec.json import Decoder, encode
 
 from turnmeter.events.calls import Usage
-from turnmeter.wire import anthropic, bedrock_converse, openai_chat
-from turnmeter.wire.reply import Count, Reply
-from turnmeter.wire.request import ABSENT, USER, Part, Request, as_text
+from turnmeter.wire import anthropic, bedrock_converse, lenient, openai_chat
+from turnmeter.wire.counts import Count
+from turnmeter.wire.reply import Reply
+from turnmeter.wire.request import ABSENT, USER, Part, Request, as_text, media
 
 
 class _Request(Struct, gc=False):
@@ -44,11 +45,11 @@ def read_request(body: bytes, model: str) -> Request | None:
         request = bedrock_converse.read_request(body)
     elif sent.messages:
         request = openai_chat.read_request(body)
-    elif text := sent.prompt or sent.message or sent.inputText:
+    elif (text := sent.prompt or sent.message or sent.inputText) and "stability." not in model:
         cap = sent.max_tokens or sent.max_tokens_to_sample or sent.max_gen_len
         return Request("bedrock-invoke", None, [Part(USER, text, 1)], max_output_tokens=cap)
     else:
-        return None  # images, video and reranking
+        return Request("rerank" if "rerank" in model else "images", parts=[media(body, 1)])
     if request:
         request.api, request.dialect = "bedrock-invoke", request.api
     return request
@@ -77,7 +78,7 @@ class _Meter(Struct, rename="camel", gc=False):
     cache_write_input_token_count: Count = None
 
     def tokens(self) -> Usage | None:
-        if self.input_token_count is None:
+        if self.input_token_count is None and self.output_token_count is None:
             return None
         cached = self.cache_read_input_token_count, self.cache_write_input_token_count
         return bedrock_converse.metered(self.input_token_count, self.output_token_count, *cached)
@@ -93,8 +94,9 @@ class _Envelope(Struct, gc=False):
     error: Any = None
 
 
-_decode_text = Decoder(_Text).decode
-_decode_envelope = Decoder(_Envelope, strict=False).decode
+_decode_text = lenient.decoder(_Text)
+_decode_envelope = lenient.decoder(_Envelope)
+_decode_meter = lenient.decoder(_Meter)
 _METER_HEADERS = {
     "inputTokenCount": "x-amzn-bedrock-input-token-count",
     "outputTokenCount": "x-amzn-bedrock-output-token-count",
@@ -104,9 +106,8 @@ _METER_HEADERS = {
 
 
 def usage_in_headers(headers: Mapping[str, str]) -> Usage | None:
-    with suppress(DecodeError):
-        return convert({key: headers.get(name) for key, name in _METER_HEADERS.items()}, _Meter, strict=False).tokens()
-    return None
+    told = {key: value for key, name in _METER_HEADERS.items() if (value := headers.get(name))}
+    return _decode_meter(encode(told)).tokens() if told else None
 
 
 class _TextReply(Reply):
@@ -118,7 +119,7 @@ class _TextReply(Reply):
 
 
 class _Enveloped(Reply):
-    """Mixed in before the reply of the model's own format. Bedrock's meter fills in where that has no usage."""
+    """Mixed in before the reply of the model's own format. Bedrock's meter fills in the counts that it lacks."""
 
     def read(self, document: bytes) -> None:
         envelope = _decode_envelope(document)
@@ -131,14 +132,22 @@ class _Enveloped(Reply):
         with suppress(DecodeError):
             super().read(document)
         if envelope.meter:
-            self.usage = self.usage or envelope.meter.tokens()
+            self._fill_in(envelope.meter.tokens())
             self.complete = self.ended = True
         return None
 
-    def read_headers(self, headers: Mapping[str, str]) -> None:
-        self.usage = self.usage or usage_in_headers(headers)
+    def end(self, request: Request, headers: Mapping[str, str]) -> None:
+        self._fill_in(usage_in_headers(headers))
+        super().end(request, headers)
         self.service_tier = headers.get("x-amzn-bedrock-service-tier") or self.service_tier
-        self.model = None  # the id in the URL has the region, which sets the price
+        if "application-inference-profile" not in (request.model or ""):
+            self.model = None  # the id in the URL has the region, which sets the price
+
+    def _fill_in(self, metered: Usage | None) -> None:
+        if metered:
+            own, self.usage = self.usage, metered
+            if own:
+                self.count(own)
 
 
 class _Anthropic(_Enveloped, anthropic.AnthropicReply): ...

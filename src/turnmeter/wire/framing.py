@@ -32,11 +32,12 @@ class Whole(Struct, gc=False):
     """A plain body, read when it ends."""
 
     _read: Read
+    _limit: int
     _held: bytearray = field(default_factory=bytearray)
 
     def feed(self, chunk: bytes) -> None:
         self._held += chunk
-        if len(self._held) > MAX_DOCUMENT_BYTES:
+        if len(self._held) > self._limit:
             raise TooLarge
 
     def end(self) -> None:
@@ -139,8 +140,20 @@ class AwsFrames(Whole):
         pass
 
 
-def choose_framing(start: bytes, read: Read, line_per_document: bool) -> Whole:
-    """By the body's first byte, since content types are often wrong or missing."""
+class Opaque(Whole):
+    """A body that tells us nothing, such as sound. None of it is held."""
+
+    def feed(self, chunk: bytes) -> None:
+        pass
+
+    def end(self) -> None:
+        pass
+
+
+def choose_framing(start: bytes, line_per_document: bool, may_be_opaque: bool) -> type[Whole]:
+    """By how the body starts, since content types are often wrong or missing."""
     if (first := start[:1]) == b"{":
-        return Lines(read) if line_per_document else Whole(read)
-    return AwsFrames(read) if first == b"\0" else Array(read) if first == b"[" else Lines(read)
+        return Lines if line_per_document else Whole
+    if may_be_opaque:
+        return Lines if start.startswith((b"data:", b"event:")) else Opaque
+    return AwsFrames if first == b"\0" else Array if first == b"[" else Lines

@@ -1,12 +1,14 @@
 """Gemini's generateContent, on the Developer API and on Vertex. Requests may spell each key in two ways."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from turnmeter.events.calls import Usage
-from turnmeter.wire.reply import Count, Reply, total
+from turnmeter.wire import lenient
+from turnmeter.wire.gemini_usage import GeminiUsage, bill_grounding
+from turnmeter.wire.reply import MAX_TOOL_CALLS, Reply
 from turnmeter.wire.request import (
     ABSENT,
     ROLES,
@@ -21,7 +23,13 @@ from turnmeter.wire.request import (
     wants_json,
 )
 
-_TIERS = {"ON_DEMAND_FLEX": "flex", "ON_DEMAND_PRIORITY": "priority"}
+# By their numbers, from 1, as Google's REST transports ask for them. The two APIs agree only on the first five:
+# types/content.py in google/cloud/aiplatform_v1, and types/generative_service.py in google/ai/generativelanguage_v1
+_FINISH_REASONS = ["STOP", "MAX_TOKENS", "SAFETY", "RECITATION", "OTHER"]
+_LATER_REASONS = ["BLOCKLIST", "PROHIBITED_CONTENT", "SPII", "MALFORMED_FUNCTION_CALL"]
+_VERTEX_REASONS = [*_FINISH_REASONS, *_LATER_REASONS, "MODEL_ARMOR"]
+_DEVELOPER_REASONS = [*_FINISH_REASONS, "LANGUAGE", *_LATER_REASONS, "IMAGE_SAFETY"]
+_BLOCK_REASONS = ["SAFETY", "OTHER", "BLOCKLIST", "PROHIBITED_CONTENT", "MODEL_ARMOR"]
 
 
 class _Function(Struct, gc=False):
@@ -43,6 +51,7 @@ class _Part(Struct, gc=False):
     inline_data: Raw = ABSENT
     fileData: Raw = ABSENT
     file_data: Raw = ABSENT
+    executableCode: Raw = ABSENT
 
 
 class _Content(Struct, gc=False):
@@ -104,27 +113,24 @@ def _add_content(parts: list[Part], kind: int, content: _Content, position: int)
             parts.append(media(payload, position))
 
 
-class _Modality(Struct, rename="camel", gc=False):
-    modality: str | None = None
-    token_count: Count = None
+class _Source(Struct, gc=False):
+    web: Raw = ABSENT
+    maps: Raw = ABSENT
 
 
-class GeminiUsage(Struct, rename="camel", gc=False):
-    prompt_token_count: Count = None
-    tool_use_prompt_token_count: Count = None
-    cached_content_token_count: Count = None
-    candidates_token_count: Count = None
-    thoughts_token_count: Count = None
-    prompt_tokens_details: list[_Modality] | None = None
-    candidates_tokens_details: list[_Modality] | None = None
-    service_tier: str | None = None
-    traffic_type: str | None = None
+class _Grounding(Struct, rename="camel", gc=False):
+    web_search_queries: list[str] | None = None
+    image_search_queries: list[str] | None = None
+    retrieval_queries: list[str] | None = None
+    grounding_chunks: list[_Source] | None = None
 
 
 class _Candidate(Struct, rename="camel", gc=False):
     index: int | None = None
     content: _Content | None = None
     finish_reason: str | int | None = None
+    grounding_metadata: _Grounding | None = None
+    url_context_metadata: Raw = ABSENT
 
 
 class _Feedback(Struct, rename="camel", gc=False):
@@ -133,6 +139,7 @@ class _Feedback(Struct, rename="camel", gc=False):
 
 class _Response(Struct, rename="camel", gc=False):
     response_id: Any = None
+    create_time: Raw = ABSENT
     model_version: str | None = None
     candidates: list[_Candidate] | None = None
     prompt_feedback: _Feedback | None = None
@@ -140,10 +147,13 @@ class _Response(Struct, rename="camel", gc=False):
     error: Any = None
 
 
-_decode_reply = Decoder(_Response, strict=False).decode
+_decode_reply = lenient.decoder(_Response)
 
 
 class GeminiReply(Reply):
+    _queries: frozenset[str] = frozenset()
+    _other_tools: bool = False
+
     def read(self, document: bytes) -> None:
         chunk = _decode_reply(document)
         if chunk.error:
@@ -154,10 +164,15 @@ class GeminiReply(Reply):
         for candidate in chunk.candidates or ():
             if not candidate.index:
                 self._read_candidate(candidate)
+                if candidate.finish_reason:
+                    on_vertex = chunk.create_time or (chunk.usage_metadata and chunk.usage_metadata.traffic_type)
+                    self.stop(_name(candidate.finish_reason, _VERTEX_REASONS if on_vertex else _DEVELOPER_REASONS))
+            if candidate.grounding_metadata:
+                self._read_grounding(candidate.grounding_metadata)
         if chunk.prompt_feedback and chunk.prompt_feedback.block_reason:
-            self.stop(str(chunk.prompt_feedback.block_reason))
-        if chunk.usage_metadata and chunk.usage_metadata.prompt_token_count is not None:
-            self._read_usage(chunk.usage_metadata)  # each chunk's counts replace the last's, and can be lower
+            self.stop(_name(chunk.prompt_feedback.block_reason, _BLOCK_REASONS))
+        if chunk.usage_metadata:
+            chunk.usage_metadata.report(self)
         return None
 
     def _read_candidate(self, candidate: _Candidate) -> None:
@@ -172,22 +187,27 @@ class GeminiReply(Reply):
                 self.has_output = True
             else:
                 self.add_text(part.text)
-        if candidate.finish_reason:
-            self.stop(str(candidate.finish_reason))
+            if part.executableCode:
+                self._other_tools = True
+        if candidate.url_context_metadata:
+            self._other_tools = True
 
-    def _read_usage(self, usage: GeminiUsage) -> None:
-        self.service_tier = usage.service_tier or _TIERS.get(usage.traffic_type or "")
-        if usage.tool_use_prompt_token_count:
-            self.context_tokens = usage.prompt_token_count
-        self.usage = Usage(
-            input_tokens=total(usage.prompt_token_count, usage.tool_use_prompt_token_count),
-            output_tokens=total(usage.candidates_token_count, usage.thoughts_token_count) or 0,  # zeros are omitted
-            cache_read_tokens=usage.cached_content_token_count,
-            reasoning_tokens=usage.thoughts_token_count,
-            input_audio_tokens=_audio(usage.prompt_tokens_details),
-            output_audio_tokens=_audio(usage.candidates_tokens_details),
-        )
+    def _read_grounding(self, grounding: _Grounding) -> None:
+        sources = grounding.grounding_chunks or ()
+        if any(source.maps for source in sources):
+            self.unpriced_item = "maps_grounding"
+            if not any(source.web for source in sources):  # the queries were those of Maps
+                return
+        elif grounding.retrieval_queries:
+            self.unpriced_item = "retrieval_grounding"
+        if len(self._queries) < MAX_TOOL_CALLS:
+            self._queries |= {*(grounding.web_search_queries or ()), *(grounding.image_search_queries or ())} - {""}
+
+    def end(self, request: Request, headers: Mapping[str, str]) -> None:
+        if self.usage and (self._queries or self.unpriced_item):
+            self.usage.web_searches = len(self._queries) or None
+            bill_grounding(self, self.model or request.model, self._other_tools)
 
 
-def _audio(details: list[_Modality] | None) -> int | None:
-    return next((each.token_count for each in details or () if each.modality == "AUDIO"), None)
+def _name(value: str | int, names: list[str]) -> str:
+    return names[value - 1] if isinstance(value, int) and 0 < value <= len(names) else str(value)

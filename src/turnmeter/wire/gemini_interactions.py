@@ -1,12 +1,14 @@
 """Gemini's Interactions API."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from turnmeter.events.calls import Usage
-from turnmeter.wire.reply import Count, Reply, total
+from turnmeter.wire import lenient
+from turnmeter.wire.gemini_usage import InteractionUsage, bill_grounding
+from turnmeter.wire.reply import Reply
 from turnmeter.wire.request import (
     ABSENT,
     REPLY,
@@ -59,7 +61,7 @@ _decode_request = Decoder(_Request).decode
 
 def read_request(body: bytes) -> Request | None:
     sent = _decode_request(body)
-    if not (sent.model or sent.agent):
+    if not ((sent.model or sent.agent) and sent.input):
         return None
     parts = [Part(SYSTEM, sent.system_instruction)] if sent.system_instruction else []
     for position, step in enumerate(_steps(sent.input), 1):
@@ -88,14 +90,6 @@ def _add_step(parts: list[Part], kind: int, step: _Step, position: int) -> None:
         add_content(parts, kind, content, position)
 
 
-class _Usage(Struct, gc=False):
-    total_input_tokens: Count = None
-    total_tool_use_tokens: Count = None
-    total_cached_tokens: Count = None
-    total_output_tokens: Count = None
-    total_thought_tokens: Count = None
-
-
 class _Event(Struct, gc=False):
     """An event of a stream, or a whole interaction."""
 
@@ -109,14 +103,16 @@ class _Event(Struct, gc=False):
     service_tier: str | None = None
     steps: list[_Step] | None = None
     outputs: list[_Step] | None = None
-    usage: _Usage | None = None
+    usage: InteractionUsage | None = None
     error: Any = None
 
 
-_decode_event = Decoder(_Event, strict=False).decode
+_decode_event = lenient.decoder(_Event)
 
 
 class InteractionsReply(Reply):
+    _other_tools: bool = False
+
     def read(self, document: bytes) -> None:
         event = _decode_event(document)
         if step := event.step or event.delta:
@@ -128,22 +124,25 @@ class InteractionsReply(Reply):
             self.complete = self.complete or (not event.event_type and bool(event.status))
 
     def _read_interaction(self, interaction: _Event) -> None:
-        self.response_id, self.model = interaction.id, interaction.model or self.model
+        self.response_id, self.model = interaction.id or self.response_id, interaction.model or self.model
         self.service_tier = interaction.service_tier
         if not self.has_output:
             for step in interaction.steps or interaction.outputs or ():
                 self._add_step(step)
-        if interaction.status != "in_progress":
+        self.background = interaction.status in ("queued", "in_progress")
+        if not self.background:
             self.stop(interaction.status)
         if interaction.status == "failed":
-            self.fail(None)
-        if usage := interaction.usage:
-            self.usage = Usage(
-                input_tokens=total(usage.total_input_tokens, usage.total_tool_use_tokens),
-                output_tokens=total(usage.total_output_tokens, usage.total_thought_tokens),
-                cache_read_tokens=usage.total_cached_tokens,
-                reasoning_tokens=usage.total_thought_tokens,
-            )
+            self.error_type = "error"
+        if interaction.usage:
+            interaction.usage.report(self)
+
+    def end(self, request: Request, headers: Mapping[str, str]) -> None:
+        bill_grounding(self, self.model or request.model, self._other_tools)
+        if self.background and self.complete:  # accepted, and to be polled
+            self.stop_reason = "in_progress"
+        elif self.usage or self.error_type:  # nothing in a finished one says whether it ran in the background
+            self.background = self.ended = True
 
     def _add_step(self, step: _Step) -> None:
         self.add_text(step.text)
@@ -153,3 +152,5 @@ class InteractionsReply(Reply):
         elif step.type == "model_output":
             for inner in _steps(step.content):
                 self.add_text(inner.text)
+        elif step.type.startswith(("url_context", "code_execution", "file_search")):
+            self._other_tools = True

@@ -1,8 +1,8 @@
 """The stream events between which a provider calls an MCP tool itself. They are rare, so they are decoded apart."""
 
 from msgspec import Raw, Struct
-from msgspec.json import Decoder
 
+from turnmeter.wire import lenient
 from turnmeter.wire.request import ABSENT
 
 
@@ -38,7 +38,7 @@ class _Event(Struct, gc=False):
     arguments: str = ""
 
 
-decode_event = Decoder(_Event).decode
+decode_event = lenient.decoder(_Event)
 
 
 def announced(document: bytes) -> Started:

@@ -6,8 +6,9 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
 from turnmeter.events.calls import Usage
+from turnmeter.wire import lenient
+from turnmeter.wire.counts import Count
 from turnmeter.wire.openai_chat import Answer, ChatReply, Message, read_messages
-from turnmeter.wire.reply import Count
 from turnmeter.wire.request import ABSENT, Request
 
 
@@ -50,17 +51,19 @@ class _Chunk(Struct, gc=False):
     error: Any = None
 
 
-_decode_chunk = Decoder(_Chunk, strict=False).decode
+_decode_chunk = lenient.decoder(_Chunk)
 
 
 class OllamaReply(ChatReply):
+    streams_lines = True
+
     def read(self, document: bytes) -> None:
         chunk = _decode_chunk(document)
         self.model = chunk.model or self.model
         self.add_answer(chunk.message or Answer(content=chunk.response, thinking=chunk.thinking))
         if chunk.error:
             self.fail(chunk.error)
-        elif chunk.done:
+        elif chunk.done or chunk.done_reason:
             self.stop(chunk.done_reason)
             self.usage = Usage(input_tokens=chunk.prompt_eval_count, output_tokens=chunk.eval_count)
             self.complete = self.ended = True

@@ -1,14 +1,20 @@
 """OpenAI Chat Completions and the older text completions, with the vendors that speak them."""
 
+import re
+from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, Literal
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder, encode
 
+from turnmeter.prices.rates import LOCAL
+from turnmeter.wire import lenient
+from turnmeter.wire.counts import Count
 from turnmeter.wire.framing import UNREADABLE
 from turnmeter.wire.openai_usage import OpenAIUsage
-from turnmeter.wire.reply import MAX_TOOL_CALLS, Count, Reply
+from turnmeter.wire.reply import MAX_TOOL_CALLS, Reply, model_name
 from turnmeter.wire.request import (
     ABSENT,
     REPLY,
@@ -38,7 +44,7 @@ class _Function(Struct, gc=False):
         return arguments if isinstance(arguments, str) else encode(arguments).decode()
 
 
-class _ToolCall(Struct, gc=False):
+class ToolCall(Struct, gc=False):
     id: str | None = None
     index: int | None = None
     function: _Function | None = None
@@ -49,13 +55,13 @@ class Message(Struct, gc=False):
     role: str | None = None
     content: Content = None
     name: str | None = None
-    tool_calls: list[_ToolCall] | None = None
+    tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
     function_call: _Function | None = None
     images: list[Raw] | None = None
 
-    def calls(self) -> list[_ToolCall]:
-        return self.tool_calls or ([_ToolCall(function=self.function_call)] if self.function_call else [])
+    def calls(self) -> list[ToolCall]:
+        return self.tool_calls or ([ToolCall(function=self.function_call)] if self.function_call else [])
 
 
 class _Request(Struct, gc=False):
@@ -123,6 +129,7 @@ class Answer(Message, gc=False):
     reasoning_content: str | None = None
     thinking: Any = None
     audio: _Audio | None = None
+    executed_tools: Raw = ABSENT  # Groq
 
 
 class _Choice(Struct, gc=False):
@@ -136,8 +143,8 @@ class _Choice(Struct, gc=False):
 
 
 class _ModelUsage(Struct, gc=False):
-    model: str
     usage: OpenAIUsage
+    model: str | None = None
 
 
 class _Breakdown(Struct, gc=False):
@@ -158,6 +165,7 @@ class _Completion(_Billed, gc=False):
     x_groq: _Billed | None = None
     object: str | None = None
     code: Count | str = None
+    system_fingerprint: Raw = ABSENT
 
 
 class _Text(Struct, gc=False, forbid_unknown_fields=True):
@@ -179,12 +187,20 @@ class _TextChunk(Struct, gc=False):
     error: None = None
 
 
-_decode_reply = Decoder(_Completion, strict=False).decode
+_decode_reply = lenient.decoder(_Completion)
+# How Ollama (openai/openai.go), llama.cpp (its build) and vLLM sign a reply. LM Studio repeats the model's name.
+_is_local_server = re.compile(rb'"(?:fp_ollama"|b\d+-[0-9a-f]+"|vllm-)').match
 _decode_text = Decoder(_TextChunk).decode
+
+
+@lru_cache(maxsize=64)
+def _runs_locally(fingerprint: bytes, model: str | None) -> bool:
+    return bool(_is_local_server(fingerprint)) or fingerprint == f'"{model}"'.encode()
 
 
 class ChatReply(Reply):
     _calls_seen: frozenset[object] = frozenset()
+    _fingerprint: bytes = b""
 
     def read(self, document: bytes) -> None:
         if document == b"[DONE]":
@@ -192,7 +208,7 @@ class ChatReply(Reply):
             return
         chunk = _decode_reply(document)
         if not self.model:  # Azure opens with an empty chunk
-            self.model, self.response_id = chunk.model, chunk.id
+            self.model, self.response_id, self._fingerprint = chunk.model, chunk.id, bytes(chunk.system_fingerprint)
         if chunk.service_tier:
             self.service_tier = chunk.service_tier
         for choice in chunk.choices or ():
@@ -209,7 +225,7 @@ class ChatReply(Reply):
                 self.stop(choice.finish_reason)
                 if choice.usage:
                     choice.usage.report(self)
-                if choice.error or choice.finish_reason == "error":
+                if choice.error:
                     self.fail(choice.error)
         if chunk.x_groq:
             self._read_bill(chunk.x_groq)
@@ -217,6 +233,13 @@ class ChatReply(Reply):
             self._read_bill(chunk)
         elif chunk.object == "error":  # vLLM
             self.fail({"code": chunk.code})
+
+    def end(self, request: Request, headers: Mapping[str, str]) -> None:
+        if self._fingerprint and _runs_locally(self._fingerprint, self.model):
+            self.service_tier = LOCAL
+        elif self.usage and self.model and "-search-" in self.model and "gpt-" in self.model:
+            # These search on every call: https://developers.openai.com/api/docs/guides/tools-web-search
+            self.usage.web_searches = self.usage.web_searches or 1
 
     def read_plain_text(self, events: list[bytes]) -> int:
         texts = []
@@ -237,11 +260,13 @@ class ChatReply(Reply):
             self.add_output(len(str(aside)))
         if answer.audio:
             self.has_output = True
+        if answer.executed_tools and len(answer.executed_tools) > len("null"):
+            self.unpriced_item = "hosted_tools"
         if answer.tool_calls or answer.function_call:
             for call in answer.calls():
                 self._add_call(call)
 
-    def _add_call(self, call: _ToolCall) -> None:
+    def _add_call(self, call: ToolCall) -> None:
         function = call.function or call.custom
         if function is None:
             return
@@ -256,6 +281,8 @@ class ChatReply(Reply):
         if bill.usage:
             bill.usage.report(self)
         if bill.usage_breakdown and bill.usage_breakdown.models:
-            self.usage_by_model = tuple(each.usage.tokens(each.model) for each in bill.usage_breakdown.models)
+            self.usage_by_model = tuple(
+                each.usage.tokens(model_name(each.model)) for each in bill.usage_breakdown.models
+            )
         if bill.error:
             self.fail(bill.error)

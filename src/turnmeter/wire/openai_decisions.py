@@ -1,10 +1,12 @@
-"""OpenAI Decisions: questions about an input, which is no conversation that a later call could continue."""
+"""Decisions, at OpenAI and Gemini: questions about an input, which no later call could continue."""
 
 from typing import Any
 
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
+from turnmeter.wire import lenient
+from turnmeter.wire.gemini_usage import InteractionUsage
 from turnmeter.wire.openai_usage import OpenAIUsage
 from turnmeter.wire.reply import Reply
 from turnmeter.wire.request import ABSENT, SYSTEM, USER, Part, Request, as_text
@@ -27,6 +29,10 @@ def read_request(body: bytes) -> Request | None:
     return Request("openai-decisions", sent.model, parts)
 
 
+class _GeminiDecision(Struct, gc=False):
+    usage: InteractionUsage | None = None
+
+
 class _Decision(Struct, gc=False):
     model: str | None = None
     answers: Raw = ABSENT
@@ -34,7 +40,8 @@ class _Decision(Struct, gc=False):
     error: Any = None
 
 
-_decode_reply = Decoder(_Decision, strict=False).decode
+_decode_reply = lenient.decoder(_Decision)
+_decode_gemini = lenient.decoder(_GeminiDecision)
 
 
 class DecisionReply(Reply):
@@ -44,5 +51,9 @@ class DecisionReply(Reply):
         self.add_output(len(reply.answers))
         if reply.error:
             self.fail(reply.error)
-        if reply.usage:
+        gemini = _decode_gemini(document).usage
+        if gemini and gemini.total_input_tokens is not None:
+            gemini.total_output_tokens = gemini.total_output_tokens or 0
+            gemini.report(self)
+        elif reply.usage:
             reply.usage.report(self)

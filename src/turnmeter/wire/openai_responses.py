@@ -5,10 +5,11 @@ from typing import Any
 from msgspec import Raw, Struct
 from msgspec.json import Decoder, encode
 
-from turnmeter.events.calls import Compaction
-from turnmeter.wire import hosted
+from turnmeter.events.calls import Compaction, Usage
+from turnmeter.wire import hosted, lenient
+from turnmeter.wire.counts import Count
 from turnmeter.wire.openai_usage import OpenAIUsage
-from turnmeter.wire.reply import ARGUMENT_CHARS, MAX_TOOL_CALLS, Reply
+from turnmeter.wire.reply import ARGUMENT_CHARS, MAX_TOOL_CALLS, Reply, model_name
 from turnmeter.wire.request import (
     ABSENT,
     REPLY,
@@ -126,6 +127,32 @@ class _Reason(Struct, gc=False):
     error: Any = None
 
 
+class _ImageTool(OpenAIUsage, gc=False):
+    cached_tokens_details: dict[str, Count] | None = None
+
+
+class _Searches(Struct, gc=False):
+    num_requests: Count = None
+
+
+class _ToolUsage(Struct, gc=False):
+    """What the hosted tools billed, apart from `usage`: ToolUsage in openai/types/responses/response.py"""
+
+    image_gen: _ImageTool | None = None
+    web_search: _Searches | None = None
+
+
+class _Kind(Struct, gc=False):
+    """A tool, or the action of a search."""
+
+    type: str | None = None
+    model: str | None = None
+
+
+class _Tools(Struct, gc=False):
+    tools: list[_Kind] = []
+
+
 class _Response(Struct, gc=False):
     id: Any = None
     object: str | None = None
@@ -137,6 +164,8 @@ class _Response(Struct, gc=False):
     status_details: _Reason | None = None  # Realtime
     output: list[Item] | None = None
     usage: OpenAIUsage | None = None
+    tool_usage: _ToolUsage | None = None
+    tools: Raw = ABSENT
     error: Any = None
 
 
@@ -150,12 +179,14 @@ class _Event(_Response, gc=False):
     code: Any = None
 
 
-_decode_event = Decoder(_Event, strict=False).decode
+_decode_event = lenient.decoder(_Event)
+_decode_kind, _decode_tools = lenient.decoder(_Kind), lenient.decoder(_Tools)
 
 
 class ResponsesReply(Reply):
     _items_seen: bool = False
     _searches: int = 0
+    _file_searches: int = 0
     _hosted: tuple[hosted.Started, ...] = ()  # the MCP calls that have been named
 
     def read(self, document: bytes) -> None:
@@ -196,12 +227,11 @@ class ResponsesReply(Reply):
             self.hosted_marks += (hosted.Ended(event.item_id, kind.endswith(".failed")),)
 
     def _read_response(self, response: _Response) -> None:
-        self.response_id = response.id
-        self.model = response.model
+        self.response_id, self.model = response.id or self.response_id, response.model or self.model
         self.service_tier = response.service_tier
-        self.background = bool(response.background)
         details = response.incomplete_details or response.status_details or _Reason()
         status = response.status if isinstance(response.status, str) else None
+        self.background = self.background or bool(response.background)
         if status in _UNFINISHED:
             self.stop_reason = status if self.background else None
             return
@@ -216,22 +246,52 @@ class ResponsesReply(Reply):
         if response.usage:
             response.usage.report(self)
         if self.usage:
-            self.usage.web_searches = self._searches or None
+            self._bill_tools(self.usage, response)
             if response.object == "response.compaction":
                 self.compaction = Compaction(
                     input_tokens=self.usage.input_tokens, output_tokens=self.usage.output_tokens
                 )
         self.stop(details.reason or status)
-        self.complete = self.ended = self.complete or bool(response.output)
+        self.complete = self.ended = self.complete or bool(response.output or response.usage)
         if response.error or status == "failed":
+            self.error_type = None
             self.fail(response.error or details.error)
+
+    def _bill_tools(self, usage: Usage, response: _Response) -> None:
+        usage.web_searches, usage.file_searches = (
+            usage.web_searches or self._searches or None,
+            self._file_searches or None,
+        )
+        if (tools := response.tool_usage) is None:
+            return
+        if tools.web_search and tools.web_search.num_requests is not None:
+            usage.web_searches = tools.web_search.num_requests or None
+        if tools.image_gen and tools.image_gen.output_tokens:
+            declared = _decode_tools(b'{"tools":%b}' % bytes(response.tools or b"[]")).tools
+            model = next((model_name(tool.model) for tool in declared if tool.type == "image_generation"), None)
+            if model is None:
+                self.unpriced_item = "image_generation"
+                return
+            drawn = tools.image_gen.tokens(model)
+            drawn.output_image_tokens = drawn.output_image_tokens or drawn.output_tokens
+            drawn.cache_read_image_tokens = (tools.image_gen.cached_tokens_details or {}).get("cached_image_tokens")
+            self.usage_by_model = usage, drawn
+            if self.unpriced_item == "image_generation":
+                self.unpriced_item = None
 
     def _add_item(self, item: Item) -> None:
         if item.runs_on_client():
             self.add_tool_call(item.tool(), item.call_id)
             self.arguments = (self.arguments + item.argument_text())[:ARGUMENT_CHARS]
         elif item.type == "web_search_call":
-            self._searches += 1
+            action = bytes(item.action)  # opening a page, or looking in one, is free
+            self._searches += not action.startswith(b"{") or _decode_kind(action).type in ("search", None)
+        elif item.type == "file_search_call":
+            self._file_searches += 1
+        elif item.type in ("code_interpreter_call", "shell_call"):  # a container is billed by the session
+            self.unpriced_item = "code_container"
+        elif item.type == "image_generation_call":
+            self.unpriced_item = self.unpriced_item or "image_generation"
         elif item.type == "compaction":
             self.compaction = Compaction()
 

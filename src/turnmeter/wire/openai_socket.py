@@ -3,10 +3,22 @@
 from msgspec import Raw, Struct
 from msgspec.json import Decoder
 
-from turnmeter.wire import openai_responses
+from turnmeter.wire import lenient, openai_responses
 from turnmeter.wire.request import ABSENT, SYSTEM, Part, Request
 
 _MAX_PENDING_PARTS = 1024
+
+
+class _Audio(Struct, gc=False):
+    """The path to the model that transcribes the input: audio.input.transcription.model"""
+
+    input: "_Audio | None" = None
+    transcription: "_Audio | None" = None
+    model: str | None = None
+
+    def transcriber(self) -> str | None:
+        inner = self.input or self.transcription
+        return inner.transcriber() if inner else self.model
 
 
 class _Settings(Struct, gc=False):
@@ -16,6 +28,8 @@ class _Settings(Struct, gc=False):
     model: str | None = None
     instructions: str | None = None
     tools: Raw = ABSENT
+    audio: _Audio | None = None
+    input_audio_transcription: _Audio | None = None  # in the beta
 
 
 class Envelope(Struct, gc=False):
@@ -27,7 +41,7 @@ class Envelope(Struct, gc=False):
     item: Raw = ABSENT
 
 
-read_envelope = Decoder(Envelope).decode
+read_envelope = lenient.decoder(Envelope)
 _read_item = Decoder(openai_responses.Item).decode
 
 
@@ -37,6 +51,7 @@ class Session:
         self._conversation = conversation
         self._settings = _Settings(model=model)
         self._pending: list[Part] = []
+        self._transcriber: str | None = None
 
     def read_sent(self, envelope: Envelope, message: bytes) -> Request | None:
         """The request, if this message asks for a response."""
@@ -53,6 +68,12 @@ class Session:
     def read_received(self, envelope: Envelope) -> None:
         if envelope.session:
             self._settings = _overlay(self._settings, envelope.session)
+            if audio := envelope.session.audio or envelope.session.input_audio_transcription:
+                self._transcriber = audio.transcriber() or self._transcriber
+
+    def transcription_request(self) -> Request:
+        """The input is transcribed by another model, and billed apart: openai/types/realtime, `usage` of its event."""
+        return Request("transcription", self._transcriber, unasked=True, aside=True)
 
     def unasked_request(self) -> Request:
         """For a response that the provider began, as when it hears the user stop speaking."""

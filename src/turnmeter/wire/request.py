@@ -44,6 +44,9 @@ class Request(Struct, gc=False):
     unread: bool = False  # the body could not be read, so nothing else here is known
     unasked: bool = False  # the provider began this response by itself, so it cannot be refused
     structured: bool = False  # it asks for an answer in JSON
+    aside: bool = False  # like an embedding, it is priced but is no call of a turn
+    characters: int | None = None  # of the text that it asks to have spoken
+    unpriced_item: str | None = None  # something that it asks for, which is billed apart from the model
 
 
 class Block(Struct, gc=False):

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.json import decode
 
 from turnmeter.wire.compression import Decompress, decompressor
-from turnmeter.wire.framing import UNREADABLE, Lines, Whole, choose_framing
+from turnmeter.wire.framing import MAX_DOCUMENT_BYTES, UNREADABLE, Lines, Opaque, Whole, choose_framing
 from turnmeter.wire.reply import Reply, error_type, identifier
 from turnmeter.wire.request import Request
 from turnmeter.wire.routes import reply_class
@@ -21,7 +21,7 @@ class _ErrorReply(Reply):
     def read(self, document: bytes) -> None:
         self.error_type = error_type(decode(document))
 
-    def read_headers(self, headers: Mapping[str, str]) -> None:
+    def end(self, request: Request, headers: Mapping[str, str]) -> None:
         self.error_type = identifier(headers.get("x-amzn-errortype", "").partition(":")[0]) or self.error_type
 
 
@@ -30,7 +30,8 @@ class Response(Struct, gc=False):
 
     reply: Reply
     stream: bool
-    _api: str
+    _request: Request
+    _limit: int
     _headers: Mapping[str, str]
     _decompress: Decompress | None
     _framing: Whole | None = None
@@ -49,10 +50,25 @@ class Response(Struct, gc=False):
             if self._framing:
                 self._framing.feed(piece)
             elif piece := piece.lstrip(_BYTE_ORDER_MARK_AND_SPACE):
-                self._framing = choose_framing(piece, self.reply.read, self.stream and self._api == "ollama")
-                self.stream = self.stream or type(self._framing) is Lines
+                self._framing = self._choose_framing(piece)
                 self._framing.feed(piece)
         return self.stream
+
+    @property
+    def opaque(self) -> bool:
+        """Only the end of such a body says that the reply is complete."""
+        return type(self._framing) is Opaque
+
+    def _choose_framing(self, start: bytes) -> Whole:
+        reply = self.reply
+        framing = choose_framing(
+            start, reply.always_lines or (self.stream and reply.streams_lines), reply.may_be_opaque
+        )
+        if framing is Lines:
+            self.stream = True
+        elif framing is Opaque:
+            reply.has_output = True
+        return framing(reply.read, self._limit)
 
     def _read_deltas(self) -> None:
         deltas, self._deltas, read = self._deltas, [], self.reply.read
@@ -66,13 +82,18 @@ class Response(Struct, gc=False):
     def end(self) -> Reply:
         if self._deltas:
             self._read_deltas()
+        reply = self.reply
         if self._framing:
             self._framing.end()
-        self.reply.read_headers(self._headers)
-        return self.reply
+            if not reply.complete and type(self._framing) is Whole:  # whole, though it does not say why it stopped
+                reply.complete = reply.usage is not None
+        reply.end(self._request, self._headers)
+        return reply
 
 
-def open_response(request: Request, status: int, headers: Mapping[str, str], encoding: str | None) -> Response:
+def open_response(
+    request: Request, status: int, headers: Mapping[str, str], encoding: str | None, limit: int = MAX_DOCUMENT_BYTES
+) -> Response:
     """`encoding` is that of the chunks to be fed: None if the HTTP library has already undone it."""
     reply = reply_class(request.api, request.dialect)() if status < 300 else _ErrorReply()
-    return Response(reply, request.stream, request.api, headers, decompressor(encoding) if encoding else None)
+    return Response(reply, request.stream, request, limit, headers, decompressor(encoding) if encoding else None)

@@ -9,7 +9,7 @@ from typing import Any
 from turnmeter.hooks.inputs import new_input
 from turnmeter.hooks.libraries.websockets import hook_connection
 from turnmeter.hooks.patches import Function, around, before, patch, tolerant
-from turnmeter.hooks.plain_requests import begin_plain
+from turnmeter.hooks.plain_requests import begin_plain, model_of_form
 from turnmeter.hooks.serving import serving
 from turnmeter.recorder.attempts import Attempt
 from turnmeter.recorder.context import this_task
@@ -30,7 +30,10 @@ def _begin(session: Any, method: str, target: Any, options: dict[str, Any]) -> A
     if options.get("json") is not None:
         with suppress(TypeError, ValueError):
             body = session.json_serialize(options["json"])
-    return begin_plain(route, url.host, options.get("headers"), getattr(body, "_value", body), this_task())
+    elif fields := getattr(body, "_fields", None):
+        body = model_of_form((described.get("name"), value) for described, _, value in fields)
+    headers = {**session.headers, **dict(options.get("headers") or ())}
+    return begin_plain(route, url.host, headers, getattr(body, "_value", body), this_task())
 
 
 def _tap(response: Any, attempt: Attempt, decompresses: bool) -> None:

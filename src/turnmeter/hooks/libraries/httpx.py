@@ -6,20 +6,25 @@ from types import ModuleType
 from typing import Any
 
 from turnmeter.hooks.patches import patch
+from turnmeter.hooks.plain_requests import model_of_form
 from turnmeter.hooks.taps import AsyncTap, SyncTap, Tap, tapping, tapping_async
-from turnmeter.recorder.attempts import PROXY_HEADER, Attempt
+from turnmeter.recorder.attempts import TELLING_HEADERS, Attempt
 from turnmeter.recorder.context import begin
 from turnmeter.recorder.libraries import Library
 from turnmeter.wire.routes import find_route
 
-_PROXY_HEADER = PROXY_HEADER.encode()
+_TELLING_HEADERS = frozenset(name.encode() for name in TELLING_HEADERS)
 _name_and_value = itemgetter(1, 2)
 
 
 def _begin(request: Any, worker: Hashable) -> Attempt | None:
     url = request.url
-    route = find_route(request.method, url.path)
-    return begin(route, url.host, request.headers, getattr(request, "_content", None), worker) if route else None
+    if (route := find_route(request.method, url.path)) is None:
+        return None
+    body = getattr(request, "_content", None)
+    if body is None and (fields := getattr(request.stream, "fields", None)):
+        body = model_of_form((field.name, getattr(field, "value", None)) for field in fields)
+    return begin(route, url.host, request.headers, body, worker)
 
 
 def _tap(response: Any, attempt: Attempt, tap: Tap) -> None:
@@ -27,7 +32,7 @@ def _tap(response: Any, attempt: Attempt, tap: Tap) -> None:
     try:  # httpx's own look-up of a missing header costs as much as reading a small reply
         listed = dict(map(_name_and_value, headers._list))
         encoding = headers["content-encoding"] if b"content-encoding" in listed else None
-        attempt.respond(response.status_code, headers, encoding, _PROXY_HEADER in listed)
+        attempt.respond(response.status_code, headers, encoding, not _TELLING_HEADERS.isdisjoint(listed))
     except (AttributeError, TypeError, IndexError):
         attempt.respond(response.status_code, headers, headers.get("content-encoding"))
     tap.attempt, tap.stream, response.stream = attempt, response.stream, tap

@@ -17,7 +17,8 @@ from turnmeter.events.calls import Call, ToolResult, Usage
 from turnmeter.events.turns import ToolRun
 from turnmeter.events.voice import VoiceLatency
 from turnmeter.recorder.tool_results import is_stock_phrase
-from turnmeter.wire.reply import identifier, tool_name, total
+from turnmeter.wire.counts import summed, total
+from turnmeter.wire.reply import identifier, tool_name
 
 MAX_BYTES = 512 * 2**20
 _UNFINISHED = ("initiated", "in-progress", "processing")
@@ -280,8 +281,6 @@ def _dropped_generations(metadata: _Metadata, calls: list[Call], event_id: str) 
 def _call(entry: _Entry, **shared: Any) -> Call:
     billed = (entry.llm_usage and entry.llm_usage.model_usage) or {}
     usages = tuple(_usage(model, counts) for model, counts in billed.items())
-    counts = [name for name in Usage.__struct_fields__ if name != "model"]
-    summed: dict[str, Any] = {name: total(*(getattr(usage, name) for usage in usages)) for name in counts}
     by_model = ((m.input, m.input_cache_read, m.input_cache_write, m.output_total) for m in billed.values())
     prices = [part.price for parts in by_model for part in parts if part and part.tokens]
     durations = map(
@@ -293,7 +292,7 @@ def _call(entry: _Entry, **shared: Any) -> Call:
         stream=True,
         first_token_ms=entry.elapsed_ms("convai_llm_service_ttfb"),
         duration_ms=max(filter(None, durations), default=None),
-        usage=Usage(**summed) if usages else None,
+        usage=summed([*usages]) if usages else None,
         usage_by_model=usages if len(usages) > 1 else (),
         reported_cost_usd=None if None in prices else sum(filter(None, prices)) or None,
         tool_calls=tuple(tool_name(tool.tool_name) for tool in entry.tool_calls or ()),
