@@ -65,7 +65,9 @@ def entry(row):
 
 def extract():
     sellers = {seller: {} for seller in HOSTS}
-    for key, row in sorted(litellm_table().items(), key=lambda item: ("/" in item[0], item[0])):
+    # Of two entries for one model, the later stays: the one under the seller's own name.
+    rows = sorted(litellm_table().items(), key=lambda item: (item[0].partition("/")[0] in HOSTS, item[0]))
+    for key, row in rows:
         provider = str(row.get("litellm_provider")).partition("-")[0]
         seller = SAME_SELLER.get(provider, provider)
         if seller in sellers and (found := entry(row)):

@@ -2,14 +2,16 @@
 
 import base64
 import json
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
 
 from turnmeter.errors import TurnmeterError
-from turnmeter.otlp.names import ATTRIBUTES
+from turnmeter.otlp.names import ATTRIBUTES, SPAN_NAMES
 
 # A collector's batches are a few megabytes, or tens with prompts in them.
 LARGEST_REQUEST = 64 * 2**20
@@ -18,6 +20,11 @@ Facts = dict[str, Any]  # by the keys of ATTRIBUTES; a value is of whatever type
 
 _FACTS = {name: (fact, rank) for fact, names in ATTRIBUTES.items() for rank, name in enumerate(names)}
 _FAILED = (2, "STATUS_CODE_ERROR")
+_OLDER_KEYS = {
+    "batches": "resourceSpans",
+    "instrumentationLibrarySpans": "scopeSpans",
+    "instrumentationLibrary": "scope",
+}
 _FIRST_TOKEN = "First Token Stream Event"  # OpenInference has no attribute for it
 
 
@@ -97,19 +104,32 @@ _decode = msgspec.json.Decoder(_Request, strict=False).decode
 def from_json(body: bytes) -> Iterator[Span]:
     try:
         with suppress(msgspec.DecodeError, UnicodeError):
-            return _spans(_decode(body), _json_value)
+            request = _decode(body)
+            if request.resource_spans and all(each.scope_spans for each in request.resource_spans):
+                return _spans(request, _json_value)
         return _spans(_decode(_mended(body)), _json_value)
     except (ValueError, msgspec.DecodeError, RecursionError):
         raise TurnmeterError("This is not an OTLP trace request in JSON.") from None
 
 
 def _mended(body: bytes) -> bytes:
-    """A sender's length limit may cut a text inside a character, and null may stand for any field's default."""
+    """A sender's length limit may cut a text inside a character, and null may stand for any field's default.
+
+    Tempo spells the outer keys as older versions of OTLP did, or wraps the request, and protobuf allows snake case.
+    """
     request = json.loads(
         body.decode(errors="replace"),
-        object_pairs_hook=lambda pairs: {key: value for key, value in pairs if value is not None},
+        object_pairs_hook=lambda pairs: {_respelt(key): value for key, value in pairs if value is not None},
     )
+    if isinstance(request, dict):
+        request = request.get("trace", request)
     return json.dumps(request, ensure_ascii=False).encode(errors="replace")
+
+
+@lru_cache(maxsize=256)
+def _respelt(key: str) -> str:
+    key = re.sub("_([a-z])", lambda match: match[1].upper(), key)
+    return _OLDER_KEYS.get(key, key)
 
 
 def from_protobuf(body: bytes) -> Iterator[Span]:
@@ -128,7 +148,7 @@ def _spans(request: Any, value_of: Callable[[Any], object]) -> Iterator[Span]:
             instrumentor = scope.scope.name
             for span in scope.spans:
                 facts, started_ns = _facts(span.attributes, value_of), span.start_time_unix_nano
-                if not facts:
+                if not facts and span.name not in SPAN_NAMES:
                     continue
                 failed = span.status.code in _FAILED
                 for event in span.events:

@@ -5,16 +5,20 @@ A trace is a turn. Spans that tell of the same call are all stored, and the view
 
 import re
 import time
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
 import msgspec
 
 from turnmeter.events.base import TurnEvent
-from turnmeter.events.calls import Call, Usage
+from turnmeter.events.calls import Call, Compaction, Usage
 from turnmeter.events.turns import ToolRun, Turn
 from turnmeter.otlp.decoding import Facts, Span
-from turnmeter.otlp.names import OPERATIONS, PROVIDER_HOSTS, TOKEN_COUNTS
-from turnmeter.wire.reply import tool_name
+from turnmeter.otlp.names import COUNTS, OPERATIONS, PROVIDER_HOSTS, SPAN_NAMES
+from turnmeter.prices.rates import LOCAL
+from turnmeter.wire.anthropic import UNBILLED_REFUSALS
+from turnmeter.wire.counts import reconcile, total
+from turnmeter.wire.reply import stop_reason_of, tool_name
 
 _KINDS = {operation: kind for kind, operations in OPERATIONS.items() for operation in operations}
 _HOSTS = {provider: host for provider, host in PROVIDER_HOSTS.items() if host == host.strip(".")}
@@ -37,12 +41,35 @@ def kind_of(span: Span) -> str | None:
     facts = span.facts
     if facts.get("logfire_kind") == "pending_span":  # announces a span that will follow
         return None
-    if facts.get("mcp_method") == "tools/call":
-        return "tool_run"
-    if "operation" not in facts:  # older conventions name none
-        return "call" if "request_model" in facts and "input_tokens" in facts and "agent" not in facts else None
-    kind = _KINDS.get(str(facts["operation"]).lower())
+    if span.name in SPAN_NAMES:
+        kind = SPAN_NAMES[span.name]
+    elif facts.get("mcp_method") == "tools/call" or "own_tool" in facts:
+        kind = "tool_run"
+    elif "operation" in facts:
+        kind = _KINDS.get(str(facts["operation"]).lower())
+    else:  # older conventions name none
+        counted = "input_tokens" in facts or "bare_input_tokens" in facts
+        named = "request_model" in facts or "codex_total_tokens" in facts
+        kind = "call" if counted and named and "agent" not in facts else None
     return None if kind == "turn" and span.parent_span_id else kind
+
+
+def with_models(batch: Iterable[Span]) -> Iterator[Span]:
+    """Codex names the model only on the spans around a response. They end just after it, so its batch has them."""
+    around: dict[str | None, list[Span]] = {}
+    nameless = []
+    for span in batch:
+        if "bare_model" in span.facts:
+            around.setdefault(span.trace_id, []).append(span)
+        elif "codex_total_tokens" in span.facts:
+            nameless.append(span)
+            continue
+        yield span
+    for span in nameless:
+        earlier = (each for each in around.get(span.trace_id, ()) if each.started_ns <= span.started_ns)
+        if nearest := max(earlier, key=lambda each: (each.ended_ns >= span.ended_ns, each.started_ns), default=None):
+            span.facts["bare_model"] = nearest.facts["bare_model"]
+        yield span
 
 
 def event_of(span: Span, kind: str) -> TurnEvent | None:
@@ -50,14 +77,16 @@ def event_of(span: Span, kind: str) -> TurnEvent | None:
     if not (span.trace_id and span.span_id and 0 < span.started_ns <= span.ended_ns < 2**64):
         return None
     facts, duration_ms = span.facts, round((span.ended_ns - span.started_ns) / 1e6, 3)
-    error_type = _shaped(_WORD, facts.get("error_type")) or ("error" if span.failed else None)
+    failed = span.failed or facts.get("success") is False
+    error_type = _shaped(_WORD, facts.get("error_type")) or ("error" if failed else None)
     event: Turn | ToolRun | Call
     if kind == "turn":
         event = Turn(started_at=0, duration_ms=duration_ms)
     elif kind == "tool_run":
         event = ToolRun(started_at=0, duration_ms=duration_ms, tool=tool_name(_tool(span)))
     else:
-        event = _call(facts, kind == "embedding", duration_ms, error_type)
+        event = _call(span, kind == "embedding", duration_ms, error_type)
+        error_type = event.error_type
     # With the output in the id, a later snapshot of a span is kept beside an earlier one.
     output_tokens = event.usage.output_tokens if isinstance(event, Call) and event.usage else None
     event.event_id = f"{span.trace_id}-{span.span_id}-{output_tokens or 0}"
@@ -71,55 +100,69 @@ def event_of(span: Span, kind: str) -> TurnEvent | None:
     return event
 
 
-def _call(facts: Facts, embedding: bool, duration_ms: float, error_type: str | None) -> Call:
-    first_token_s = facts.get("first_token_s")
-    timed = isinstance(first_token_s, int | float) and 0 <= first_token_s * 1000 <= duration_ms + _CLOCK_SLACK_MS
-    return Call(
+def _call(span: Span, embedding: bool, duration_ms: float, error_type: str | None) -> Call:
+    facts, first_token_s = span.facts, _amount(span.facts.get("first_token_s"))
+    first_token_ms = _amount(facts.get("first_token_ms")) if first_token_s is None else first_token_s * 1000
+    if first_token_ms is not None:
+        first_token_ms = round(first_token_ms, 1) if first_token_ms <= duration_ms + _CLOCK_SLACK_MS else None
+    stop_reason = _shaped(_WORD, facts.get("stop_reason"))
+    error_type = error_type or (stop_reason_of(stop_reason)[1] if stop_reason else None)
+    provider = str(facts.get("provider"))
+    tier = "fast" if facts.get("speed") == "fast" else _shaped(_WORD, facts.get("service_tier"))
+    call = Call(
         started_at=0,
         source="otlp",
         embedding=embedding,
         conversation_id=_shaped(_WORD, facts.get("conversation_id")),
-        host=_shaped(_WORD, facts.get("host")) or _HOSTS.get(str(facts.get("provider"))),
+        host=_shaped(_WORD, facts.get("host")) or _HOSTS.get(provider),
         model=_shaped(_MODEL, facts.get("model")) or _shaped(_MODEL, _requested_model(facts)),
-        service_tier=_shaped(_WORD, facts.get("service_tier")),
-        stream=timed or facts.get("stream") is True,
+        service_tier=LOCAL if provider.startswith("ollama") else tier,
+        stream=first_token_ms is not None or facts.get("stream") is True,
         status=_count(facts.get("status")),
         outcome="ok" if error_type is None else "cancelled" if error_type.endswith(_CANCELLATIONS) else "error",
-        stop_reason=_shaped(_WORD, facts.get("stop_reason")),
+        error_type=error_type,
+        stop_reason=stop_reason,
         max_output_tokens=_count(facts.get("max_output_tokens")),
         response_id=_shaped(_WORD, facts.get("response_id")),
         duration_ms=duration_ms,
-        first_token_ms=round(facts["first_token_s"] * 1000, 1) if timed else None,
-        usage=_usage(facts),
+        first_token_ms=first_token_ms,
+        usage=_usage(span),
+        reported_cost_usd=_amount(facts.get("cost_usd")) or None,  # senders write 0 for a model that they cannot price
     )
+    read, wrote = _count(facts.get("compaction_input_tokens")), _count(facts.get("compaction_output_tokens"))
+    if read and (usage := call.usage):  # Anthropic's counts leave it out
+        call.compaction, call.context_tokens = Compaction(input_tokens=read, output_tokens=wrote), usage.input_tokens
+        usage.input_tokens, usage.output_tokens = total(usage.input_tokens, read), total(usage.output_tokens, wrote)
+    if facts.get("refusal", "") in UNBILLED_REFUSALS and call.usage and call.usage.output_tokens == 0:
+        call.usage_by_model = (Usage(input_tokens=0, output_tokens=0),)
+    return call
 
 
 def _requested_model(facts: Facts) -> object:
     try:
-        return facts.get("request_model") or msgspec.json.decode(str(facts.get("parameters")), type=_Parameters).model
+        named = facts.get("request_model") or facts.get("bare_model")
+        return named or msgspec.json.decode(str(facts.get("parameters")), type=_Parameters).model
     except (msgspec.DecodeError, RecursionError):
         return None
 
 
-def _usage(facts: Facts) -> Usage | None:
-    """Totals include the cache and the reasoning. A part above its total shows a sender that left it out."""
-    sent, made, read, written, reasoned = (_count(facts.get(name)) for name in TOKEN_COUNTS)
-    if sent is None and made is None:
+def _usage(span: Span) -> Usage | None:
+    facts, usage = span.facts, Usage()
+    for name in facts.keys() & COUNTS.keys():
+        setattr(usage, name, _count(facts[name]))
+    if usage.input_tokens is None and (bare := _count(facts.get("bare_input_tokens"))) is not None:
+        cached = (usage.cache_read_tokens or 0) + (usage.cache_write_tokens or 0)
+        # Claude Code passes on Anthropic's own count, which leaves out the cache.
+        usage.input_tokens = bare + cached if span.name.startswith("claude_code.") else bare
+    if usage.input_tokens is None and usage.output_tokens is None:
         return None
-    cached = (read or 0) + (written or 0)
-    return Usage(
-        input_tokens=sent + cached if sent is not None and cached > sent else sent,
-        output_tokens=made + reasoned if made is not None and reasoned and reasoned > made else made,
-        cache_read_tokens=read,
-        cache_write_tokens=written,
-        reasoning_tokens=reasoned,
-    )
+    return reconcile(usage, _count(facts.get("total_tokens")))
 
 
 def _tool(span: Span) -> str | None:
-    """The MCP SDK's client span has its tool in its name alone. No other span's name is read."""
-    if "tool" in span.facts or "mcp_method" not in span.facts:
-        return _shaped(_WORD, span.facts.get("tool"))
+    """The MCP SDK's client span has its tool in its name alone. No other span's name is kept."""
+    if (named := span.facts.get("tool") or span.facts.get("own_tool")) or "mcp_method" not in span.facts:
+        return _shaped(_WORD, named)
     return span.name.partition("tools/call ")[2]
 
 
@@ -131,6 +174,10 @@ def _count(value: object) -> int | None:
     if isinstance(value, str) and len(value) < 11 and value.isdecimal():
         value = int(value)
     return int(value) if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 2**31 else None
+
+
+def _amount(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and not isinstance(value, bool) and 0 <= value < 1e9 else None
 
 
 @lru_cache(maxsize=8)

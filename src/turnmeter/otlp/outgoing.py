@@ -8,7 +8,7 @@ from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
 from turnmeter.events.calls import Call
 from turnmeter.events.turns import ToolRun, Turn
-from turnmeter.otlp.names import ATTRIBUTES, OPERATIONS, PROVIDER_HOSTS, TOKEN_COUNTS
+from turnmeter.otlp.names import ATTRIBUTES, COUNTS, OPERATIONS, PROVIDER_HOSTS
 from turnmeter.segments import encode_line
 
 Spanned = Call | ToolRun | Turn
@@ -77,7 +77,7 @@ def _call(call: Call) -> dict[str, object]:
         "turnmeter.cause": call.cause,
         "turnmeter.outcome": call.outcome,
         "turnmeter.cache_break": call.cache_break,
-        **{name: getattr(call.usage, name, None) for name in TOKEN_COUNTS},
+        **{name: getattr(call.usage, name, None) for name in COUNTS},
     }
 
 

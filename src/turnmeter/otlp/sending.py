@@ -1,6 +1,7 @@
 """Posts spans to an OTLP/HTTP endpoint, as gzipped JSON."""
 
 import gzip
+import random
 import re
 import time
 import urllib.request
@@ -12,10 +13,11 @@ from turnmeter.errors import TurnmeterError
 from turnmeter.otlp import options
 
 _TIMEOUT_SECONDS = 10
-_LONGEST_WAIT_SECONDS = 30
+_LONGEST_WAIT_SECONDS = 120
 _PASSING = (429, 502, 503, 504)
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _REJECTED = re.compile(rb'"rejectedSpans"\s*:\s*"?(\d{1,9})')
+_jitter = random.SystemRandom().uniform  # the program may have seeded the shared generator
 _HINTS = {
     401: " Put its credentials in TURNMETER_OTLP_HEADERS.",
     403: " Put its credentials in TURNMETER_OTLP_HEADERS.",
@@ -59,14 +61,17 @@ class Endpoint:
                 if error.code not in _PASSING:
                     break
                 after = error.headers.get("retry-after", "")
-                asked_s = min(int(after), _LONGEST_WAIT_SECONDS) if after.isdecimal() else 0
+                asked_s = int(after) if after.isdecimal() and len(after) < 10 else 0
+                if asked_s > _LONGEST_WAIT_SECONDS:  # to try any sooner would be to ignore it
+                    failure += f" It asks for a wait of {asked_s} s."
+                    break
             except (OSError, HTTPException) as error:
                 cause = type(getattr(error, "reason", error)).__name__
                 failure = f"gave no answer ({cause}). It must speak OTLP/HTTP, usually on port 4318."
             except ValueError:
                 raise TurnmeterError("TURNMETER_OTLP_HEADERS or the URL has a character that HTTP forbids.") from None
             if wait_s is not None:
-                time.sleep(max(wait_s, asked_s))
+                time.sleep(max(wait_s * _jitter(0.5, 1), asked_s))  # so that senders do not come back together
         raise TurnmeterError(f"{self.name} {failure}")
 
 

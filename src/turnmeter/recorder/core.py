@@ -53,9 +53,8 @@ class Recorder:
                 request, prompt = read, prompt_of(read.parts)
             else:
                 return None
-            if (route.telling == DISTINCTIVE and not request.unread) or self._endpoints.is_model.get(
-                (host, route.path)
-            ):
+            is_known = route.telling == DISTINCTIVE or self._endpoints.is_model.get((host, route.path))
+            if is_known and not (request.unread and body):
                 return self.begin_read(request, prompt, host, headers, caller)
             evidence = weigh(route, host, headers, body, request)
             return self._begin_unproven(request, prompt, (host, route.path), evidence, headers, caller)
@@ -77,7 +76,7 @@ class Recorder:
         """A request that may be no call is neither counted nor refused. It becomes one if its reply is a model's."""
         doubt = None
         if evidence == Evidence.CERTAIN:
-            if request.api not in NO_CALLS:
+            if request.api not in NO_CALLS and request.api != "ollama":  # another port may have /api/chat too
                 with self.lock:
                     self._endpoints.is_model[endpoint] = True
         elif evidence == Evidence.LIKELY and endpoint not in self._endpoints.is_model:
@@ -119,11 +118,13 @@ class Recorder:
         request.parts, request.tools = [], ABSENT  # the text is not needed again
 
     def wind_up(self) -> None:
-        """Record what is still in flight as cancelled, and forget the conversations."""
+        """Record what is still in flight as cancelled, and forget the conversations and endpoints."""
         for attempt in list(self._in_flight):
             attempt.cancel()
         with self.lock:
             self._conversations.clear()
+            self._endpoints.is_model.clear()
+            self._endpoints.served.clear()
 
     def disown_parent(self) -> None:
         """In a forked child: the lock, the segment and the calls in flight are the parent's."""

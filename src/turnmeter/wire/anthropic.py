@@ -160,7 +160,7 @@ _NO_DETAILS = _Details()
 _NO_REFUSAL = _Refusal()
 # A refusal before any output reports tokens, but in these categories they are not billed:
 # https://platform.claude.com/docs/en/build-with-claude/refusals-and-fallback/pricing
-_UNBILLED_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")
+UNBILLED_REFUSALS = (None, "cyber", "cryptanalysis", "general_harms")
 _decode_event = lenient.decoder(_Event)
 
 
@@ -270,7 +270,7 @@ class AnthropicReply(Reply):
             self.usage_by_model = summed([answer, *compactions], model_name(self.model)), *billed
 
     def _is_billed(self, model: str | None, usage: Usage) -> bool:
-        return usage.output_tokens != 0 or not any((model, each) in self._refusals for each in _UNBILLED_REFUSALS)
+        return usage.output_tokens != 0 or not any((model, each) in self._refusals for each in UNBILLED_REFUSALS)
 
     def end(self, request: Request, headers: Mapping[str, str]) -> None:
         # Billed by the container's hour, unless it serves the web tools:

@@ -106,7 +106,7 @@ class Reply(Struct, gc=False):
 
     def stop(self, reason: str | None) -> None:
         if reason:
-            self.stop_reason, failure = _stop_reason(reason)
+            self.stop_reason, failure = stop_reason_of(reason)
             self.complete, self.error_type = True, self.error_type or failure
 
     def fail(self, error: object) -> None:
@@ -126,7 +126,7 @@ def describe(call: Call, reply: Reply) -> None:
 
 
 @lru_cache(maxsize=64)
-def _stop_reason(reason: str) -> tuple[str | None, str | None]:
+def stop_reason_of(reason: str) -> tuple[str | None, str | None]:
     """As it may be stored, and again if it means a failure."""
     name = identifier(reason)
     return name, name if name and _FAILURE.search(name) else None

@@ -13,7 +13,9 @@ from turnmeter.otlp.decoding import LARGEST_REQUEST, Span
 from turnmeter.store.lines import decode_line
 
 _HEAD_BYTES = 8192
-_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*\{\s*"resource(?:Spans|Logs|Metrics)"')
+_JSON = re.compile(
+    rb'(?:\xef\xbb\xbf)?\s*\{\s*(?:"trace"\s*:\s*\{\s*)?(?:"resource_?(?i:spans|logs|metrics)"|"batches"\s*:\s*\[)'
+)
 # A request, perhaps behind its length, with an attribute of the standard ones.
 _PROTOBUF = re.compile(rb"(?:[\0-\4]...)?\n.*?\n[\x0c-\x1f](?:service|telemetry|gen_ai|llm)\.[a-z._]+\x12", re.DOTALL)
 
@@ -30,7 +32,7 @@ def events(file: BufferedReader | GzipFile) -> Iterator[Event | None]:
 
 def in_spans(spans: Iterable[Span]) -> Iterator[Event | None]:
     """None stands for a span that is ours to read, and damaged. Spans about other things are passed over."""
-    for span in spans:
+    for span in incoming.with_models(spans):
         if (line := span.facts.get("event")) == "":
             continue
         if isinstance(line, str) and (own := decode_line(line.encode())):

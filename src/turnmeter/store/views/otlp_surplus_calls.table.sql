@@ -4,3 +4,5 @@ UNION
 SELECT event_id FROM otlp_snapshots WHERE span_id IS NOT NULL
 UNION
 SELECT event_id FROM otlp_echoes
+UNION
+SELECT event_id FROM otlp_stream_openers
