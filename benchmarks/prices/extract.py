@@ -72,7 +72,7 @@ def extract():
         seller = SAME_SELLER.get(provider, provider)
         if seller in sellers and (found := entry(row)):
             sellers[seller][key.removeprefix(f"{provider}/").lower()] = found
-    return Table(f"litellm {metadata.version('litellm')}, extracted {date.today()}", sellers)
+    return Table(f"litellm {metadata.version('litellm')} (extracted {date.today()})", sellers)
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ COMMANDS = {
     "proxy": "Record a program in any language, through its base URL.",
     "probe": "Call a tool that does no I/O, to measure the hop to it.",
     "replay": "Replay a team's messages under another cap or routing.",
+    "prices": "Show the rates that models get, or update them.",
     "fields": "List every recorded field and the question it answers.",
     "import": "Read events from logs and other tools' files.",
     "export": "Write the data as OTLP spans, Parquet, CSV or JSON Lines.",

@@ -26,6 +26,7 @@ _RATE_KEYS = {
 }
 # The list files Anthropic's fast mode under `speed` and batches under `processing`. We record both as tiers.
 _TIER_KEYS = ("service_tier", "speed", "processing")
+_RESOLD_AT_LIST_PRICE = ("openai", "anthropic")
 # Hosts that sell at the prices of a host that the list knows.
 _ALIASES = {r"\w+\.api\.openai\.com": "api.openai.com", r"api\.together\.ai": "api.together.xyz"}
 # The list tells most makers by a model's name, but not those of embeddings or of Bedrock's ids.
@@ -40,6 +41,7 @@ class Listed:
     basis: Basis
     provider: str
     source: str
+    borrowed: bool  # from the model's maker, by a reseller that sets prices of its own
 
     def edges(self) -> Edges:
         edges = Edges(set(), set(), set())
@@ -92,9 +94,10 @@ def _on_list(provider: types.Provider, name: str, basis: Basis) -> Listed | None
     model = provider.find_model(name, all_providers=snapshot.providers)
     if model is None or _is_neighbour(name, model):
         return None
-    if not any(model is own for own in provider.models):  # a reseller does not share the maker's tiers
+    owner = next(each.id for each in (provider, *snapshot.providers) if any(model is own for own in each.models))
+    if owner != provider.id:  # a reseller does not share the maker's tiers
         model = replace(model, price_variants=None)
-    return Listed(model, basis, provider.id, source)
+    return Listed(model, basis, provider.id, source, owner not in (provider.id, *_RESOLD_AT_LIST_PRICE))
 
 
 def _not_rerouted(found: Listed) -> Listed:

@@ -14,6 +14,7 @@ _DISCOUNTED_TIERS = ("batch", "flex", "offpeak")
 _REGIONAL_HOST = re.compile(r"\w+\.api\.openai\.com|(?!global)[\w-]+-aiplatform\..*|aiplatform\.\w+\.rep\..*")
 # `inference_geo`: https://platform.claude.com/docs/en/about-claude/pricing#data-residency-pricing
 _REGION_FACTORS = {"us": 1.1}
+_ABROAD = re.compile(r"^(?:eu|apac|au|jp|ca|in|us-gov)\.")  # Bedrock's ids for other regions
 # These ARNs end in a model's id: https://docs.aws.amazon.com/bedrock/latest/APIReference/API_runtime_Converse.html
 _ARN_START = re.compile(r"^arn:[^/]*:(?:inference-profile|foundation-model)/")
 
@@ -23,6 +24,7 @@ class Public:
     basis: Basis
     first: Listed | None
     second: Entry | None
+    home: Entry | None  # the same model in the region whose prices the first list has
     tier: str | None
     region: str | None
     regional_host: bool
@@ -40,8 +42,11 @@ class Public:
         rates = dict(listed or second.rates)
         if not rates:
             return None
-        if "cache_write_1h" in second.rates and "input" in rates and second.rates.get("input"):
-            rates.setdefault("cache_write_1h", rates["input"] * second.rates["cache_write_1h"] / second.rates["input"])
+        if "input" in rates and second.rates.get("input"):
+            scale = rates["input"] / second.rates["input"]
+            rates = {kind: rate * scale for kind, rate in second.rates.items() if kind.startswith("cache")} | rates
+        if self.home:
+            rates = _like(rates, self.home.rates, second.rates)
         if passed := [size for size in self.sizes if input_tokens > size]:
             rates = _like(rates, second.rates, self.sizes[max(passed)])
         if self.tier and not (listed and self.first and self.first.lists(self.tier)):
@@ -64,7 +69,7 @@ def find(host: str | None, model: str, tier: str | None, region: str | None) -> 
     name, seller = _ARN_START.sub("", model.lower()), supplement.seller_at(host)
     first, lacking = listed.find(host, name), None
     second = supplement.find(seller, name) if seller else None
-    if first and first.basis == "maker" and second:  # only the second list knows this seller
+    if first and second and (first.basis == "maker" or first.borrowed):  # only the second has the seller's own price
         first = None
     elif first:
         second = second or supplement.find(seller, name, first.model.id.lower())
@@ -81,6 +86,7 @@ def find(host: str | None, model: str, tier: str | None, region: str | None) -> 
         first.basis if first else "provider" if seller else "maker",
         first,
         second,
+        supplement.find(seller, _ABROAD.sub("us.", name)) if first and second and _ABROAD.match(name) else None,
         None if tier in STANDARD_TIERS else tier,
         region,
         bool(_REGIONAL_HOST.fullmatch(host or "")),

@@ -10,7 +10,7 @@ from turnmeter.prices import local
 from turnmeter.prices.overrides import Override
 from turnmeter.prices.rates import DAY, LOCAL, Rate, Source
 
-_NO_END = 2**62
+NO_END = 2**62
 
 
 class Band(NamedTuple):
@@ -68,9 +68,9 @@ def _cut(sources: list[Source]) -> Iterator[Band]:
     """Cut at every edge of every source; in each piece, the first source that has a rate wins."""
     edges = [source.edges() for source in sources]
     for days, times, sizes in product(
-        _ranges([edge.days for edge in edges], _NO_END),
+        _ranges([edge.days for edge in edges], NO_END),
         _ranges([edge.times_of_day for edge in edges], DAY),
-        _ranges([edge.input_tokens for edge in edges], _NO_END),
+        _ranges([edge.input_tokens for edge in edges], NO_END),
     ):
         if rate := next(filter(None, (source.rate(days[0] + times[0], sizes[0]) for source in sources)), None):
             yield Band(*days, *times, *sizes, rate)
