@@ -19,7 +19,8 @@ ODD_VALUES = [DROPPED, None, -1, 7, 0.5, 10**30, True, "odd", [], [None, 1], {},
 # The fields that each fact is read from.
 SOURCES = {
     "model": "model modelVersion",
-    "stop_reason": "finish_reason finishReason stop_reason stopReason done_reason status choices candidates delta",
+    "stop_reason": "finish_reason finishReason stop_reason stopReason done_reason status choices candidates delta"
+    " index",
     "input_tokens": "usage usageMetadata billed_units prompt_tokens input_tokens promptTokenCount inputTokens"
     " total_input_tokens prompt_eval_count cache_read_input_tokens",
     "output_tokens": "usage usageMetadata billed_units completion_tokens output_tokens candidatesTokenCount"

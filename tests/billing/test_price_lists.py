@@ -35,7 +35,7 @@ LIST = [{"id": "openai", "name": "OpenAI", "api_pattern": r"https://api\.openai\
         ("api.together.ai", "openai/gpt-oss-120b", None, 0, 0.15, None),
         (BEDROCK, SONNET, None, 300_000, 6.6, None),
         (BEDROCK, f"arn:aws:bedrock:us-east-1:1:inference-profile/{SONNET}", None, 0, 3.3, None),
-        (BEDROCK, "claude-opus-5-5", None, 0, 4, "inference_profile"),
+        (BEDROCK, "claude-opus-5-5", None, 0, 4.4, None),  # as the reply to an application profile names it
         (BEDROCK, "eu.amazon.nova-pro-v1:0", None, 0, 1.05, None),
         ("bedrock-mantle.us-east-1.api.aws", "openai.gpt-oss-120b", None, 0, 0.15, None),
     ],

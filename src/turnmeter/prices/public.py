@@ -29,7 +29,6 @@ class Public:
     region: str | None
     regional_host: bool
     sizes: dict[int, Rates]  # thresholds that only the second list has
-    stands_in_for: str | None
 
     def edges(self) -> Edges:
         edges = self.first.edges() if self.first else Edges(set(), set(), set())
@@ -37,7 +36,7 @@ class Public:
         return edges
 
     def rate(self, at: int, input_tokens: int) -> Rate | None:
-        second, lacking = self.second or Entry({}), self.stands_in_for
+        second, lacking = self.second or Entry({}), None
         listed = self.first.rates(at, input_tokens, self.tier) if self.first else {}
         rates = dict(listed or second.rates)
         if not rates:
@@ -67,15 +66,12 @@ class Public:
 def find(host: str | None, model: str, tier: str | None, region: str | None) -> Public | None:
     """A known host is priced from its own lists. Any other is taken for a gateway to the model's maker."""
     name, seller = _ARN_START.sub("", model.lower()), supplement.seller_at(host)
-    first, lacking = listed.find(host, name), None
+    first = listed.find(host, name)
     second = supplement.find(seller, name) if seller else None
     if first and second and (first.basis == "maker" or first.borrowed):  # only the second has the seller's own price
         first = None
     elif first:
         second = second or supplement.find(seller, name, first.model.id.lower())
-    elif not second and seller == "bedrock":
-        # The reply to an application profile names the model but not its region, which may cost a tenth more.
-        first, lacking = listed.find(None, name), "inference_profile"
     elif not seller and not listed.provider_at(host):
         second = supplement.find(None, name, name.rpartition("/")[2])
     if not (first or second):
@@ -91,7 +87,6 @@ def find(host: str | None, model: str, tier: str | None, region: str | None) -> 
         region,
         bool(_REGIONAL_HOST.fullmatch(host or "")),
         second.sizes if second and by_second else {},
-        lacking,
     )
 
 

@@ -31,6 +31,7 @@ from turnmeter.wire.request import (
 _CLIENT_CALLS = frozenset(
     ("function_call", "custom_tool_call", "computer_call", "local_shell_call", "shell_call", "apply_patch_call")
 )
+_OPENING_EVENTS = ("response.created", "response.queued", "response.in_progress")
 _UNFINISHED = ("queued", "in_progress")
 
 
@@ -206,6 +207,8 @@ class ResponsesReply(Reply):
             self._items_seen = True
             self._add_item(event.item)
         elif event.response:
+            if event.type in _OPENING_EVENTS and event.response.status not in _UNFINISHED:
+                event.response.status = "in_progress"
             self._read_response(event.response)
         elif event.type in ("error", "response.error"):
             self.fail(event.error or {"code": event.code})

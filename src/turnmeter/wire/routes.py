@@ -99,7 +99,7 @@ _FETCHES = (
     (r"/v1\w*/(?:projects/.+/)?interactions/[^/]+", COMMON, POLL, "gemini-interactions"),
     (r"/messages/batches/[^/]+/results", DISTINCTIVE, RESULTS, "batch-file"),
     (r"/(?:v1\w*|openai)/files/[^/]+(?:/content|:download)", COMMON, RESULTS, "batch-file"),
-    (r"/v1(?:beta|alpha)/batches/[^/]+", COMMON, RESULTS, "batch-job"),
+    (r"/v1\w*/batches/[^/]+", COMMON, RESULTS, "batch-job"),
 )
 
 

@@ -59,7 +59,7 @@ def unpriced_items(store: Store) -> Iterator[Finding]:
     for row in by_item:
         item = row["unpriced_item"]
         models = [each["model"] or "a model with no name" for each in by_model if each["unpriced_item"] == item]
-        has_key = item.endswith(("_tier", "_searches", "_rates", "_writes", "_profile"))
+        has_key = item.endswith(("_tier", "_searches", "_rates", "_writes"))
         yield Finding(
             rule="unpriced_item",
             title=f"No price is known for {item.replace('_', ' ')}",
