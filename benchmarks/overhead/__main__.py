@@ -109,9 +109,8 @@ def main():
         times = measure(
             options.workloads, options.rounds, f"http://127.0.0.1:{server.server_port}", data, options.against
         )
-    print(
-        f"{'µs per call':18}{'bare':>7}{'noise':>7}{'ours':>7}{'+budget':>8}{'theirs' if options.against else 'otel':>7}{'ratio':>7}{'+budget':>8}"
-    )
+    peer = "theirs" if options.against else "otel"
+    print(f"{'µs per call':18}{'bare':>7}{'noise':>7}{'ours':>7}{'+budget':>8}{peer:>7}{'ratio':>7}{'+budget':>8}")
     for workload in options.workloads:
         bare = times[workload, "bare"]
         noise, ours, budgeted, otel = (

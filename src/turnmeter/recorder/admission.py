@@ -40,7 +40,7 @@ class Admission:
             now = self._turns.clock.monotonic()
             why = self._place(step, prompt, caller, self._causes.explain(step, prompt, caller, headers, now), now)
             turn, earlier = step.turn, why.after
-            attempt.turn, caller.last, step.cause = turn, step, why.cause
+            attempt.turn, caller.last = turn, step
             if earlier and not earlier.failure:
                 self._end_wait(earlier, prompt)
             try:
@@ -137,12 +137,9 @@ class Admission:
     def _place_opening(self, step: Step, prompt: Prompt, caller: Caller, why: Why, now: float) -> Why:
         """A call that opens a line of conversation: in a turn of its own, unless an open one has caused it."""
         scope, served = caller.scope, caller.requester
-        parent = self._parents.of_summary(step, prompt, now) if self._conversations.summaries else None
+        parent = self._parents.of_summary(step, prompt, why.after, now) if self._conversations.summaries else None
         if parent is None and why.after is None:
             parent = self._parents.of_new_conversation(step, prompt, caller, now)
-            if is_summariser(prompt):
-                parent = parent or self._parents.of_transcript(prompt)
-                step.summariser = step.summariser or parent is not None
         turn = None
         if parent and parent.joins_turn and not (parent.doubtful and parent.step.turn.is_spent()):
             turn, step.parent = parent.step.turn, parent.step if parent.in_tool else parent.step.parent

@@ -12,7 +12,7 @@ from turnmeter.recorder.recent import Recent
 from turnmeter.recorder.scopes import Caller
 from turnmeter.recorder.sequels import TOO_FAST_TO_TYPE_SECONDS
 from turnmeter.recorder.steps import Step
-from turnmeter.wire.request import SYSTEM, USER, Part
+from turnmeter.wire.request import USER, Part
 
 _WAIT_SECONDS = 900.0
 _QUOTE_CHARS = 8  # anything shorter is found by chance
@@ -44,24 +44,27 @@ class Parents:
         last = caller.last if caller.last and caller.last.requester == step.requester else None
         if last and caller.restarting and last.turn.stopped and last.turn.opening == step.history:
             return Parent(last)
-        if self._waiting and (parent := self._waiting_for(step, prompt, caller, last, now)):
-            return parent
-        if last and not caller.scope:
-            return _next_stage(last, step, prompt, now)
-        return None
+        asked = "\n".join([part.text[:_SEARCHED_CHARS] for part in prompt.new if part.kind == USER])
+        parent = self._waiting_for(step, asked, caller, last, now) if self._waiting else None
+        summarises = is_summariser(prompt)
+        if not (parent or caller.scope) and last and len(last.opening) >= _QUOTE_CHARS and last.opening in asked:
+            parent = _next_stage(last, step, asked, summarises, now)
+        if summarises and (parent := parent or self._of_transcript(prompt)):
+            step.summariser = True
+        return parent
 
-    def of_summary(self, step: Step, prompt: Prompt, now: float) -> Parent | None:
+    def of_summary(self, step: Step, prompt: Prompt, earlier: Step | None, now: float) -> Parent | None:
         """The summariser whose answer this request takes up, to go on with what it was doing."""
         while self._summaries and now - self._summaries[0].ended >= _WAIT_SECONDS:
             self._summaries.popleft()
         for each in reversed(self._summaries):
-            if _quotes(prompt.parts, each.opening):
+            if each is not earlier and _quotes(prompt.parts, each.opening):
                 self._summaries.remove(each)
                 at_once = now - each.ended < TOO_FAST_TO_TYPE_SECONDS
                 return Parent(each, joins_turn=at_once and each.requester == step.requester)
         return None
 
-    def of_transcript(self, prompt: Prompt) -> Parent | None:
+    def _of_transcript(self, prompt: Prompt) -> Parent | None:
         """The latest call of the session whose replies a summariser is given, if one stands out."""
         text = "\n".join([part.text[:_SEARCHED_CHARS] for part in prompt.parts])
         quoted = [
@@ -73,27 +76,21 @@ class Parents:
         latest = next(each for each in quoted if each.turn.root().session_id == sessions[0][0])
         return Parent(latest, joins_turn=False)
 
-    def _waiting_for(self, step: Step, prompt: Prompt, caller: Caller, last: Step | None, now: float) -> Parent | None:
+    def _waiting_for(self, step: Step, asked: str, caller: Caller, last: Step | None, now: float) -> Parent | None:
         """The call whose tool is running here."""
         own = last
         while own and own not in self._waiting:
             own = own.parent
-        if own and (own.turn.stopped or now - own.ended >= _WAIT_SECONDS or _has_answered(own)):
+        if own and (own.role() == step.role() or _has_answered(own) or not _is_waiting(own, now)):
             own = None
-        role, asked = step.role(), _asked(prompt)
-        other_role = own is not None and own.role() != role
-        if own and other_role and (_is_on_stack(own.tool_calls) or _passes_on(own, asked, _QUOTE_CHARS)):
+        if own and (_is_on_stack(own.tool_calls) or _passes_on(own, asked, _QUOTE_CHARS)):
             return Parent(own, in_tool=True)
         for each in reversed(self._waiting):
-            if now - each.ended >= _WAIT_SECONDS:
-                break
-            if (
-                each.requester == step.requester
-                and each.role() != role
-                and _passes_on(each, asked, _DISTANT_QUOTE_CHARS)
-            ):
+            # Two users of one agent may have different system prompts, so only other tools make another agent.
+            is_candidate = each.catalog is not step.catalog and each.requester == step.requester
+            if is_candidate and _is_waiting(each, now) and _passes_on(each, asked, _DISTANT_QUOTE_CHARS):
                 return Parent(each, in_tool=True)
-        if own and other_role and not caller.scope:
+        if own and not (caller.scope or own.turn.stopped):
             if all(tool in self._delegating for tool in own.tool_calls):
                 return Parent(own, in_tool=True)
             if own.guesses < len(own.tool_calls):
@@ -104,31 +101,33 @@ class Parents:
 
 def is_summariser(prompt: Prompt) -> bool:
     """By its wording, which counts only once the call is known to read an earlier conversation."""
-    instructions = prompt.new[-1:] if prompt.reply else prompt.parts
-    return any(signs.asks_for_summary(part.text) for part in instructions if part.kind in (SYSTEM, USER))
+    for part in prompt.new[-1:] if prompt.reply else prompt.parts:
+        if part.kind <= USER and signs.asks_for_summary(part.text):
+            return True
+    return False
 
 
-def _next_stage(last: Step, step: Step, prompt: Prompt, now: float) -> Parent | None:
+def _next_stage(last: Step, step: Step, asked: str, summarises: bool, now: float) -> Parent:
     """A prompt that holds the answer just given is the program's: a critic, an extractor, or a complaint."""
-    asked = _asked(prompt)
-    if len(last.opening) < _QUOTE_CHARS or (at := asked.find(last.opening)) < 0:
-        return None
     at_once = now - last.ended < TOO_FAST_TO_TYPE_SECONDS and last.turn.origin == "inferred" and not last.turn.stopped
-    if is_summariser(prompt):  # before the next answer, unless the input is known to be the same
+    if summarises:  # before the next answer, unless the input is known to be the same
         return Parent(last, joins_turn=at_once and step.requester is not None)
-    if signs.has_speaker_after(asked, at):
+    if not at_once or signs.has_speaker_after(asked, asked.find(last.opening)):
         return Parent(last, joins_turn=False)
-    if at_once and signs.complains(asked):
+    if signs.complains(asked):
         return Parent(last, rejected=True)
     stages = last.turn.stages or (last.role(),)
-    if not at_once or step.role() in stages:  # each input comes round to the same stages
+    if step.role() in stages:  # each input comes round to the same stages
         return Parent(last, joins_turn=False)
     last.turn.stages = (*stages, step.role())
     return Parent(last)
 
 
-def _asked(prompt: Prompt) -> str:
-    return "\n".join([part.text[:_SEARCHED_CHARS] for part in prompt.new if part.kind == USER])
+def _is_waiting(step: Step, now: float) -> bool:
+    """After a stop, only the tools that were called beside the stopped one are still to come."""
+    if step.turn.stopped:
+        return now - step.turn.failed_at < TOO_FAST_TO_TYPE_SECONDS
+    return now - step.ended < _WAIT_SECONDS
 
 
 def _quotes(parts: list[Part], opening: str) -> bool:
@@ -147,7 +146,9 @@ def _is_on_stack(tools: tuple[str, ...]) -> bool:
 
 def _passes_on(waiting: Step, asked: str, least_chars: int) -> bool:
     """A sub-agent's prompt is, or holds, an argument of the tool call that started it."""
+    if isinstance(waiting.arguments, str):
+        waiting.arguments = signs.phrases(waiting.arguments)
     return any(
-        phrase in asked if len(phrase) >= least_chars else len(phrase) > 3 and phrase in asked.splitlines()[-1:]
-        for phrase in signs.phrases(waiting.arguments)
+        phrase in asked if len(phrase) >= least_chars else len(phrase) > 3 and f"\n{asked}".endswith(f"\n{phrase}")
+        for phrase in waiting.arguments
     )

@@ -1,6 +1,6 @@
 """Reads a request that goes on with a conversation: is it a tool's result, a complaint, or new input?"""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -38,17 +38,19 @@ class Sequel(Struct, gc=False):
         new, earlier = self.prompt.new, self.earlier
         if not new:
             return Why("tool_result" if earlier and earlier.stop_reason in _PAUSES else "first", earlier)
-        results = [part for part in new if part.kind == TOOL_RESULT]
-        if results and earlier and earlier.turn.stopped and self._was_followed() and not self._in_one_turn():
+        if not (results := self.prompt.results()):
+            return self._after_text(new[-1])
+        if earlier and earlier.turn.stopped and self._was_followed() and not self._in_one_turn():
             return Why("first", earlier)  # wherever the new message was put among what the stop left behind
-        if results:
-            return self._rejection(results) or self._after_results(results)
-        return self._complaint(new[-1]) or self._command_output() or Why("first", earlier)
+        if new[-1].kind == TOOL_RESULT:
+            return self._rejection(results) or Why("tool_result", earlier)
+        return (not self._was_followed() and self._worded_by_library(new[-1])) or self._after_results(results)
 
     def explain_unanswered(self) -> Why:
         """The request leaves out the model's last answer, if there was one."""
-        if self.prompt.new and (complaint := self._complaint(self.prompt.new[-1])):
-            return complaint
+        for last in self.prompt.new[-1:]:
+            if complaint := self._worded_by_library(last) or self._complaint(last.text):
+                return complaint
         near = self.earlier and self.earlier.worker == self.step.worker and not self._has_new_requester()
         return Why("first", self.earlier if near or self.prompt.reply else None)
 
@@ -87,43 +89,43 @@ class Sequel(Struct, gc=False):
         layer = part.text.startswith(self.libraries.openings) and self.libraries.asking_again_with(part.text)
         return self._reask(layer) if layer and (self.earlier or self.prompt.reply or self._in_one_turn()) else None
 
-    def _complaint(self, last: Part) -> Why | None:
+    def _after_text(self, last: Part) -> Why:
         if worded := self._worded_by_library(last):
             return worded
-        earlier = self.earlier
-        if earlier and self._by_program() and not signs.is_output(last.text):
-            if earlier.stop_reason in _CUTS and signs.nudges(last.text):
-                return Why("tool_result", earlier)
-            if signs.complains(last.text):
+        if signs.is_output(last.text):
+            return self._command_output(last)
+        if complaint := self._complaint(last.text):
+            return complaint
+        if self.earlier and self._ran_reply(self.earlier, last.text):
+            return self._command_output(last)
+        return Why("first", self.earlier)
+
+    def _complaint(self, text: str) -> Why | None:
+        if self.earlier and self._by_program():
+            if self.earlier.stop_reason in _CUTS and signs.nudges(text):
+                return Why("tool_result", self.earlier)
+            if signs.complains(text):
                 return self._reask(None)
         return None
 
     def _rejection(self, results: list[Part]) -> Why | None:
-        """A result that sends an answer or a tool's arguments back, and that no new input follows."""
-        last = self.prompt.new[-1]
-        if last.kind == USER:
-            return self._worded_by_library(last) if not self._was_followed() else None
+        """Results that send an answer, or a tool's arguments, back."""
+        tools, rejected = self._tools(), True
         for result in results:
             if worded := self._worded_by_library(result):
                 return worded
-        tools = self._tools()
-        rejected = all(_faults_call(result, tools) for result in results)
-        return self._reask(None) if rejected or self._gave_answer() else None
+            rejected = rejected and _faults_call(result, tools)
+        return self._reask(None) if rejected or self._gave_answer(tools) else None
 
     def _tools(self) -> Sequence[str]:
         called = [part.tool or "" for part in self.prompt.reply if part.kind == TOOL_CALL]
         return called or (self.earlier.tool_calls if self.earlier else ())
 
-    def _called(self, test: Callable[[str], bool]) -> bool:
-        tools = self._tools()
-        return bool(tools) and all(map(test, tools))
-
-    def _gave_answer(self) -> bool:
+    def _gave_answer(self, tools: Sequence[str]) -> bool:
         """Through a tool that is still forced, or that a library takes its structured output from."""
-        forced, answer_tools = self.step.forced_tool, self.libraries.answer_tools
-        if forced and self.earlier and self.earlier.forced_tool == forced:
-            return self._called(forced.__eq__)
-        return bool(answer_tools) and self._called(lambda tool: tool.startswith(answer_tools))
+        if (forced := self.step.forced_tool) and self.earlier and self.earlier.forced_tool == forced:
+            return forced in tools
+        return len(tools) == 1 and tools[0].startswith(self.libraries.answer_tools)
 
     def _was_followed(self) -> bool:
         """Another request has brought these results already, and then failed or was refused."""
@@ -155,54 +157,49 @@ class Sequel(Struct, gc=False):
         """A user's message after a tool's result is a reminder from the harness, or else the next input."""
         earlier, scope = self.earlier, self.caller.scope
         goes_on, begins = Why("tool_result", earlier), Why("first", earlier)
-        if self.prompt.new[-1].kind == TOOL_RESULT:
+        said, new_run = self._said(), scope is not None and not self._in_one_turn()
+        if not (said or (new_run and self.prompt.new[-1].kind == USER)):
             return goes_on
-        new_run = scope is not None and not self._in_one_turn()
-        if not (new_run and self.prompt.new[-1].kind == USER) and not self._said():
-            return goes_on
-        text = (self._said() or self.prompt.new)[-1].text
-        if self._gave_answer() or results[-1].text.startswith(self.libraries.acceptances):
+        text, tools = (said or self.prompt.new)[-1].text, self._tools()
+        if self._gave_answer(tools) or results[-1].text.startswith(self.libraries.acceptances):
             return self._reask(None) if self._by_program() and signs.complains(text) else begins
         if self._in_one_turn() or signs.is_output(text):
             return goes_on
         if new_run or earlier is None or self._has_new_requester() or self._was_followed():
             return begins
-        if signs.is_question(text) or self._restates_input(self._said()[-1]):
+        if signs.is_question(text) or self._restates_input(said[-1]):
             return begins
         if signs.nudges(text) or signs.asks_for_summary(text) or any(part.kind == MEDIA for part in self.prompt.new):
             return goes_on
-        if not self._by_program() or earlier.before_note or self._called(signs.names_an_answer):
+        if not self._by_program() or earlier.before_note or all(map(signs.names_an_answer, tools)):
             return begins  # a reminder would have been the same as last time
         goes_on.doubtful = True
         return goes_on
 
-    def _command_output(self) -> Why | None:
+    def _command_output(self, last: Part) -> Why:
         """Agents that call tools in their text get the results as the user's messages."""
-        earlier, last = self.earlier, self.prompt.new[-1]
-        if last.kind != USER or (self._has_new_requester() and not self._in_one_turn()):
-            return None
-        if not signs.is_output(last.text) and not (earlier and self._ran_reply(earlier, last.text)):
-            return None
         reply = self._reply()
         command = signs.called_in(reply, "action") or signs.called_in(reply, "code")
-        if command is None and (signs.is_question(reply) or self._is_in_input_markup(last.text)):
-            return None
-        return Why("tool_result", earlier, command=command or "command")
+        is_typed = self._has_new_requester() and not self._in_one_turn()
+        if is_typed or (command is None and (signs.is_question(reply) or self._is_in_input_markup(last.text))):
+            return Why("first", self.earlier)
+        return Why("tool_result", self.earlier, command=command or "command")
 
     def _reply(self) -> str:
         return "".join([part.text for part in self.prompt.reply if part.kind == REPLY])
 
     def _ran_reply(self, earlier: Step, text: str) -> bool:
         """The reply held a command, and this unlabelled text has come of it."""
-        ran, at_once = self.caller.command_at >= earlier.ended, self._by_program()
-        if not (ran or at_once or earlier.runs_commands) or signs.is_question(text) or self._was_followed():
+        ran = self.caller.command_at >= earlier.ended
+        as_before = earlier.runs_commands or earlier.last_input == self.step.last_input
+        if not (ran or as_before) and (signs.is_prose(text) or not self._by_program()):
             return False
-        if (marked := signs.markup(text)) and self._is_in_input_markup(text):
+        marked = signs.markup(text)
+        if signs.is_question(text) or self._was_followed() or (marked and self._is_in_input_markup(text)):
             return False
         if ran or marked:
             return bool(signs.called_in(self._reply(), "action") or signs.called_in(self._reply(), "code"))
-        as_before = earlier.runs_commands or earlier.last_input == self.step.last_input
-        return at_once and (as_before or not signs.is_prose(text)) and bool(signs.called_in(self._reply(), "action"))
+        return (self._by_program() or not signs.is_prose(text)) and bool(signs.called_in(self._reply(), "action"))
 
     def _is_in_input_markup(self, text: str) -> bool:
         """Some programs wrap each input in a template, as they did the first."""
@@ -215,4 +212,4 @@ def _faults_call(result: Part, tools: Sequence[str]) -> bool:
     """The model's call was at fault, as opposed to the tool failing."""
     if result.failed and (signs.faults_arguments(result.text) or all(map(signs.names_an_answer, tools))):
         return True
-    return any(signs.faults_signature(result.text, tool) for tool in tools)
+    return signs.faults_signature(result.text, tools)

@@ -1,13 +1,14 @@
 """What a message's wording says of who wrote it: a person, or the program. Only a message's opening is read."""
 
 import re
+from collections.abc import Sequence
 from functools import cache
 from typing import Literal
 
 from msgspec.json import decode
 
 _OPENING_CHARS = 240
-_SUMMARY_CHARS = 2000
+_SUMMARY_CHARS = 600
 
 _COMPLAINTS = (
     *("validation error", "validation fail", "failed to validate", "failed validation", "jsondecodeerror"),
@@ -21,6 +22,7 @@ _OUTPUT = (
     r"(?:observations?|outputs?|results?|stdout|stderr|(?:return|exit)[ _-]?(?:code|status))"
     r"|(?:tool|function)[ _-]?(?:response|error)"
 )
+_THREAD = "conversation|history|transcript|dialog|chat|messages|so far|compaction"
 _PATTERNS = {
     # <returncode>, {"stdout": ...}, [tool result], Observation:, Exit code 1, Output of `ls`:
     "output": rf"(?i)\s*(?:[<\[]\s*(?:{_OUTPUT})\b|\{{\s*[\"'](?:{_OUTPUT})[\"']"
@@ -41,7 +43,7 @@ _PATTERNS = {
     r"|(?:invalid|missing) (?:required )?(?:argument|parameter|input)|argument parsing",
     "answer_tool": r"(?i:final|answer|submit|respond|response|reply|finish|done|terminate|attempt_completion"
     r"|structured|output|json|extract|classify|route)|[A-Z][a-z0-9]+(?:[A-Z][a-z0-9]*)*$",
-    "thread": r"(?i)\b(?:conversation|history|context|transcript|messages|dialog|chat|so far|progress|compaction)",
+    "summary": rf"(?is)summar.{{0,80}}?\b(?:{_THREAD})|\b(?:{_THREAD}).{{0,80}}?summar",
     "speaker": r"(?im)^\W{0,3}(?:user|human|customer)\W{0,3}:",
 }
 
@@ -62,10 +64,10 @@ def faults_arguments(text: str) -> bool:
     return _pattern("bad_arguments").search(text, 0, _OPENING_CHARS) is not None
 
 
-def faults_signature(text: str, tool: str) -> bool:
+def faults_signature(text: str, tools: Sequence[str]) -> bool:
     """With no flag, only an error that names the tool is taken to be about its arguments."""
     opening = text[:_OPENING_CHARS]
-    return tool in opening and _pattern("bad_signature").search(opening) is not None
+    return any(map(opening.__contains__, tools)) and _pattern("bad_signature").search(opening) is not None
 
 
 def is_output(text: str) -> bool:
@@ -120,8 +122,9 @@ def names_an_answer(tool: str) -> bool:
 
 def asks_for_summary(text: str) -> bool:
     """Of a conversation, in the way of an instruction."""
-    opening = text[:_SUMMARY_CHARS]
-    return "ummar" in opening and not is_question(text) and _pattern("thread").search(opening) is not None
+    if text.find("ummar", 0, _SUMMARY_CHARS) < 0 or is_question(text):
+        return False
+    return _pattern("summary").search(text, 0, _SUMMARY_CHARS) is not None
 
 
 def has_speaker_after(text: str, at: int) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 from msgspec import Struct
 
-from turnmeter.events.calls import CacheBreak, Cause
+from turnmeter.events.calls import CacheBreak
 from turnmeter.recorder.catalogs import Catalog
 from turnmeter.recorder.turns import Turn
 
@@ -26,7 +26,6 @@ class Step(Struct, gc=False, eq=False):
     requester: Hashable
     turn: Turn
 
-    cause: Cause = "first"
     conversation_id: str = ""
     before_note: bytes = b""  # if a user's message trails other new parts, the digest of the part before it
     parent: "Step | None" = None  # the call in whose tool this conversation runs
@@ -39,7 +38,7 @@ class Step(Struct, gc=False, eq=False):
     ended: float = 0.0
     failure: str | None = None
     opening: str = ""  # of its reply
-    arguments: str = ""  # of its tool calls, while it waits for them
+    arguments: str | list[str] = ""  # of its tool calls, while it waits for them; parsed if they are ever needed
     first_call_id: str | None = None
     tool_calls: tuple[str, ...] = ()
     stop_reason: str | None = None
