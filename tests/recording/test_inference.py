@@ -49,7 +49,7 @@ class Wire:
     def send(self, messages, reply, pause=0.01, status=200, command_at=0, **fields):
         self.now += pause
         body = json.dumps({"model": "m", "messages": messages, **fields}).encode()
-        caller = Caller(None, None, self.requester, None if self.proxied else self.last, command_at)
+        caller = Caller() if self.proxied else Caller(None, "thread", self.requester, self.last, command_at)
         try:
             attempt = self.recorder.begin(ROUTE, "host", {}, body, caller)
         finally:
@@ -174,7 +174,7 @@ def test_a_persons_message_is_new_input_whatever_it_looks_like(first, reply, sec
 @pytest.mark.parametrize("prompt", ["{}", "Your task:\n{}\nBe brief."])
 def test_a_sub_agent_that_is_given_a_tools_argument_is_in_its_turn(proxied, prompt):
     wire, task = Wire(max_calls=3, proxied=proxied), 'Find what "señor" Ruiz ordered in May'
-    asked = wire.send([user("Help")], calls("delegate", task=task), system="lead")
+    asked = wire.send([user("Help")], calls("delegate", task=task), system="lead", tools=[{"name": "delegate"}])
     inner = wire.send([user(prompt.format(task))], calls("look"), system="worker")
     wire.send([user(prompt.format(task)), inner, result(inner)], said("A hat."), system="worker")
     with pytest.raises(BudgetExceeded):
@@ -195,7 +195,7 @@ def test_the_same_question_to_the_same_agent_is_no_sub_agent():
 
 def test_a_tool_that_calls_a_model_with_a_prompt_of_its_own_is_held_to_the_budget():
     def run():
-        while True:
+        for _ in range(9):
             reply = wire.send(history, calls("read"), system="lead")
             wire.send([user("Shorten this page")], said("Short."))
             history.extend([reply, result(reply)])
@@ -265,7 +265,7 @@ def test_an_error_flag_marks_a_reask_unless_the_tool_itself_failed(tool, text, c
 
 def test_the_same_request_for_json_after_an_answer_that_is_none_is_a_reask():
     def run():
-        while True:
+        for _ in range(9):
             wire.send([user("Go")], said("Sure thing!"), output_config={"format": {"type": "json_schema"}})
 
     wire = Wire(max_calls=3)
@@ -304,3 +304,62 @@ def test_arguments_that_are_cut_anywhere_give_the_openings_of_their_strings(argu
     assert set(signs.phrases(text)) >= {value for value in arguments.values() if value.isprintable()}
     for phrase in signs.phrases(text[: data.draw(st.integers(0, len(text)))]):
         assert any(each.startswith(phrase) for each in (*arguments, *arguments.values()))
+
+
+def test_a_chat_that_answers_through_a_tool_after_using_another_has_a_turn_for_each_message():
+    wire, history = Wire(max_calls=2), []
+    for message in ("Show my order", "Tell me about the lamp", "Cancel it"):
+        history.append(user(message))
+        tool_loop(wire, history, 2)
+    assert wire.grouped("turn_id") == "112233"
+
+
+def test_a_question_that_is_condensed_from_the_history_belongs_to_its_own_answer():
+    wire, first = Wire(max_calls=2), [user("Where is it?")]
+    reply = wire.send(first, said("It is in the depot."), system="chat")
+    wire.send([user("user: Where is it?\nassistant: It is in the depot.\nFollow up: Why?")], said("Why is it there?"))
+    wire.send([*first, reply, user("Why?")], said("It snowed."), system="chat")
+    assert (wire.grouped("turn_id"), wire.grouped("session_id")) == ("122", "111")
+
+
+@pytest.mark.parametrize(
+    ("reply", "next_prompt", "cause"),
+    [
+        ("Action: look", lambda text: text + "\nAction: look\nObservation: a page", "tool_result"),
+        ('{"age": "old"}', lambda text: "File it, please.\nYour last answer was invalid.", "reask"),
+    ],
+)
+def test_a_loop_that_rewrites_its_one_message_is_held_to_its_budget(reply, next_prompt, cause):
+    def run(text):
+        wire.send([user(text)], said(reply))
+        run(next_prompt(text))
+
+    wire = Wire(max_calls=3)
+    with pytest.raises(BudgetExceeded):
+        run("File it, please.")
+    wire.send([user("Something else")], said("Done."))
+    assert (wire.grouped("turn_id"), wire.column("cause")) == ("1112", ["first", cause, cause, "first"])
+
+
+def test_rounds_of_drafts_and_reviews_are_one_turn():
+    wire, notes = Wire(), ""
+    for number in range(3):
+        wire.send([user(f"Write about tides.{notes}")], said(f"Draft number {number}."), system="writer")
+        wire.send([user(f"Draft number {number}.")], said(f"Review number {number}."), system="critic")
+        notes = f"\nFeedback: Review number {number}."
+    assert wire.grouped("turn_id") == "111111"
+
+
+def test_a_correction_of_an_answer_in_json_is_a_reask():
+    wire = Wire()
+    reply = wire.send([user("Go")], said('{"age": "old"}'))
+    wire.send([user("Go"), reply, user("The age must be a number.")], said('{"age": 9}'))
+    assert wire.column("cause") == ["first", "reask"]
+
+
+def test_a_history_that_drops_its_tool_steps_is_still_one_session():
+    wire, history = Wire(), [user("Find it")]
+    tool_loop(wire, history, 2)
+    reply = wire.send(history, said("Yes."))
+    wire.send([user("Find it"), reply, user("Thanks")], said("Bye."))
+    assert (wire.grouped("turn_id"), wire.grouped("session_id")) == ("1112", "1111")

@@ -99,7 +99,7 @@ def run(url, task):
     for _ in range(3):
         messages = [{"role": "user", "content": task}]
         try:
-            while True:
+            for _ in range(9):
                 reply = httpx2.post(url, json={"model": "m", "messages": messages}).json()["choices"][0]["message"]
                 messages += [reply, {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": "no"}]
         except Exception:
@@ -236,3 +236,29 @@ def test_the_report_says_whether_a_turn_was_stopped_overshot_or_alerted(ask, rec
             ask(f"Question {number}")
     findings = json.loads(cli("report", "--json").stdout)["findings"]
     assert [finding["title"] for finding in findings if finding["rule"] == "budget"] == [title]
+
+
+def test_a_typed_answer_to_a_tools_question_is_new_input(provider, ask, recorded, monkeypatch):
+    monkeypatch.setattr(sys, "stdin", io.StringIO("Two people\n"))
+    provider.play(Call("ask_user", {}))
+    reply = ask("Book a table")
+    ask("Book a table", reply, result(reply) | {"content": input()})
+    assert recorded.turns() == [["first"], ["first"]]
+
+
+def test_agents_that_talk_inside_one_call_of_a_library_are_one_turn(provider, recorded, monkeypatch):
+    (folder := Path("site-packages")).mkdir()
+    (folder / "debating.py").write_text("""
+import httpx2
+def run(url, text):
+    histories = [[{"role": "system", "content": name}] for name in ("for", "against")]
+    for history in histories * 3:
+        history.append({"role": "user", "content": text})
+        history.append(httpx2.post(url, json={"model": "m", "messages": history}).json()["choices"][0]["message"])
+        text = history[-1]["content"]
+""")
+    monkeypatch.syspath_prepend(folder.absolute())
+    provider.play(lambda request: Say(f"Argument {len(provider.requests)}."))
+    for topic in ("Tides", "Ferries"):
+        __import__("debating").run(provider.url + "/chat/completions", topic)
+    assert [len(causes) for causes in recorded.turns()] == [6, 6]

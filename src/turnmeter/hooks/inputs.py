@@ -13,9 +13,9 @@ from turnmeter.hooks.patches import Function, around, before, patch
 from turnmeter.recorder.context import current_scope, note_command, requester, scope_variable, this_task, this_thread
 from turnmeter.recorder.frames import is_application
 from turnmeter.recorder.recent import Recent
-from turnmeter.recorder.scopes import Scope
+from turnmeter.recorder.scopes import Scope, Typed
 
-_CONFIRMATIONS = ("", "y", "n", "yes", "no")  # they allow a command, and ask nothing
+_CONFIRMATIONS = ("", "y", "n", "yes", "no", "ok", "approve")  # they allow a command, and ask nothing
 _MAX_QUEUED = 4096
 
 _senders: Recent[tuple[int, int], tuple[Scope | None, Hashable]] = Recent(_MAX_QUEUED)  # by queue and item
@@ -30,7 +30,7 @@ def hook_prompt(owner: Any, name: str) -> None:
 
     def typed(_: object, line: object) -> None:
         if str(line).strip().lower() not in _CONFIRMATIONS:
-            new_input()
+            requester.set(Typed())
             if scope := current_scope():
                 scope.turn.renew()
 

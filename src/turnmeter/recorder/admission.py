@@ -54,7 +54,8 @@ class Admission:
             else:
                 step.conversation_id = new_id() if scope or turn.opening else turn.id
                 step.prefix = self._openings.compare_with_last_alike(step, prompt)
-            turn.opening = turn.opening or prompt.history
+            if turn.opening is None:
+                turn.opening, turn.stem = prompt.history, (prompt.new_input_chars, step.last_input)
             if why is not FIRST:
                 _describe_sequel(call, prompt, why, turn)
         call.cause, call.conversation_id, call.summariser = why.cause, step.conversation_id, step.summariser
@@ -106,6 +107,7 @@ class Admission:
             caller.requester,
             self._turns.none,
         )
+        step.input = step.last_input
         if len(new) > 1 and new[-1].kind == USER:
             step.before_note = prompt.history[-2 * DIGEST_BYTES : -DIGEST_BYTES]
         return step
@@ -121,7 +123,7 @@ class Admission:
         if scope and not (scope.turn.is_new_run() and scope.turn.outer is None):
             step.turn = scope.turn
         elif earlier and why.cause != "first" and earlier.turn.is_open_ended():
-            if why.doubtful and earlier.turn.is_spent():
+            if step.doubted and earlier.turn.is_spent():
                 why = Why("first", earlier)
                 step.turn = scope.turn if scope else self._turns.open("inferred")
             else:
@@ -137,14 +139,11 @@ class Admission:
     def _place_opening(self, step: Step, prompt: Prompt, caller: Caller, why: Why, now: float) -> Why:
         """A call that opens a line of conversation: in a turn of its own, unless an open one has caused it."""
         scope, served = caller.scope, caller.requester
-        parent = self._parents.of_summary(step, prompt, why.after, now) if self._conversations.summaries else None
-        if parent is None and why.after is None:
-            parent = self._parents.of_new_conversation(step, prompt, caller, now)
+        parent = self._parents.find(step, prompt, caller, why.after, now)
         turn = None
         if parent and parent.joins_turn and not (parent.doubtful and parent.step.turn.is_spent()):
             turn, step.parent = parent.step.turn, parent.step if parent.in_tool else parent.step.parent
-            if parent.rejected:
-                why = Why("reask", parent.step, "validation")
+            why = parent.why or why
         if scope:
             step.turn = scope.turn
             if turn and turn.origin == "inferred":
@@ -174,15 +173,19 @@ def _follow(earlier: Step, step: Step, prompt: Prompt, why: Why) -> None:
         step.prefix = earlier.prefix  # a failed attempt cached nothing
     else:
         step.prefix = prefixes.compare_with_earlier(step, prompt, earlier)
-    step.runs_commands = why.command is not None or (earlier.runs_commands and why.cause != "first")
+    step.has_bare_result = earlier.has_bare_result or (why.cause == "tool_result" and not step.before_note)
+    if why.cause == "first":
+        step.doubted = False
+    else:
+        step.input, step.runs_commands = earlier.input, earlier.runs_commands or why.exchange is not None
     earlier.answered, earlier.history = True, None
 
 
 def _describe_sequel(call: Call, prompt: Prompt, why: Why, turn: Turn) -> None:
     call.provoked_by, call.layer = why.provoked_by, why.layer
     if why.cause == "tool_result":
-        if why.command:
-            call.tool_results = read_command_output(prompt, why.command, turn, call.agent)
+        if why.exchange:
+            call.tool_results = read_command_output(*why.exchange, turn, call.agent)
         else:
             call.tool_results = read_tool_results(prompt, why.after, turn, call.agent)
         if why.after:

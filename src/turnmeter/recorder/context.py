@@ -22,7 +22,7 @@ from turnmeter.wire.routes import Route
 LINGER_SECONDS = 60.0
 _JUST_FAILED_SECONDS = 1.0
 
-# The turn that was last at work here, for which requester, and its call; after a refusal, the library's frame too.
+# The turn that was last at work here, for which requester, its call, and `Caller.entry`.
 Trail = tuple[Turn | None, Hashable, Step | None, FrameType | None]
 NO_TRAIL: Trail = (None, None, None, None)
 NOWHERE = Scope(recorder.turns.none, None, None)  # hides every scope, those that finders know included
@@ -63,18 +63,16 @@ def begin(
     route: Route, host: str | None, headers: Mapping[str, str], body: bytes | None, worker: Hashable
 ) -> Attempt | None:
     """Begin a call that the running code is about to send. Raises only `BudgetExceeded`."""
-    _, _, last, refused_in = trail.get()
-    caller = Caller(current_scope(), worker, requester.get(), last, _command_at)
-    if refused_in:
-        caller.restarting, refused_in = refused_in is library_entry(), None
+    _, _, last, entry = trail.get()
+    caller = Caller(current_scope(), worker, requester.get(), last, _command_at, entry)
     try:
         return recorder.begin(route, host, headers, body, caller)
     except BudgetExceeded:
-        refused_in = library_entry()
+        caller.entry = library_entry()
         raise
     finally:
         if caller.scope is None and (step := caller.last) and step is not last:
-            trail.set((step.turn, step.requester, step, refused_in))
+            trail.set((step.turn, step.requester, step, caller.entry))
 
 
 def current_scope() -> Scope | None:

@@ -30,7 +30,7 @@ class Conversations:
         self.waiting: dict[Step, None] = {}  # for their tools' results
         self.summaries: deque[Step] = deque(maxlen=_MAX_SUMMARIES)  # that no call has taken up yet
         self._successes: _Index = {}
-        self._before_notes: _Index = {}  # by the part before the last, which may be a note that is not kept
+        self._aliases: _Index = {}  # by an earlier part, for histories that will not keep what came after it
         self._by_id: dict[str, Step] = {}
         self._steps: deque[Step] = deque()
 
@@ -40,8 +40,8 @@ class Conversations:
 
     def add(self, step: Step) -> None:
         (self.failures if step.failure else self._successes).setdefault(step.last_input, []).append(step)
-        if step.before_note and not step.failure:
-            self._before_notes.setdefault(step.before_note, []).append(step)
+        if (step.before_note or step.input != step.last_input) and (alias := _alias(step)):
+            self._aliases.setdefault(alias, []).append(step)
         for key in step.ids:
             if key:
                 self._by_id[key] = step
@@ -70,8 +70,8 @@ class Conversations:
 
     def _forget(self, step: Step) -> None:
         _drop_oldest(self.failures if step.failure else self._successes, step.last_input)
-        if step.before_note and not step.failure:
-            _drop_oldest(self._before_notes, step.before_note)
+        if (step.before_note or step.input != step.last_input) and (alias := _alias(step)):
+            _drop_oldest(self._aliases, alias)
         for key in step.ids:
             if key and self._by_id.get(key) is step:
                 del self._by_id[key]
@@ -130,8 +130,8 @@ class Conversations:
         if is_ours and by_id and by_id.history and prompt.history.startswith(by_id.history):
             return by_id  # as in most tool loops; nothing could rank higher
         candidates = self._successes.get(prompt.asked, [])[: -_MAX_CANDIDATES - 1 : -1]
-        if self._before_notes:
-            candidates += self._before_notes.get(prompt.asked, [])[: -_MAX_CANDIDATES - 1 : -1]
+        if self._aliases:
+            candidates += self._aliases.get(prompt.asked, [])[: -_MAX_CANDIDATES - 1 : -1]
         if by_id and (
             by_id.last_input == prompt.asked or (len(call_id or "") >= _UNIQUE_ID_CHARS and not by_id.answered)
         ):
@@ -157,6 +157,13 @@ class Conversations:
                     if all(rank):
                         break
         return best
+
+
+def _alias(step: Step) -> bytes:
+    """Many programs keep a question and its final answer, and drop the steps between. Some drop only a note."""
+    if step.failure:
+        return b""
+    return step.before_note if step.tool_calls or step.input == step.last_input else step.input
 
 
 def _drop_oldest(index: _Index, key: bytes) -> None:

@@ -6,11 +6,11 @@ from msgspec import Struct
 
 from turnmeter.recorder import signs
 from turnmeter.recorder.conversations import Conversations
-from turnmeter.recorder.frames import is_application, stack
-from turnmeter.recorder.prompts import Prompt
+from turnmeter.recorder.frames import is_application, library_entry, stack
+from turnmeter.recorder.prompts import Prompt, digest
 from turnmeter.recorder.recent import Recent
 from turnmeter.recorder.scopes import Caller
-from turnmeter.recorder.sequels import TOO_FAST_TO_TYPE_SECONDS
+from turnmeter.recorder.sequels import TOO_FAST_TO_TYPE_SECONDS, Why
 from turnmeter.recorder.steps import Step
 from turnmeter.wire.request import USER, Part
 
@@ -25,7 +25,7 @@ class Parent(Struct, gc=False):
     joins_turn: bool = True  # or else it only shares the session
     in_tool: bool = False
     doubtful: bool = False  # it may be new input after all, so the parent's budget must not refuse it
-    rejected: bool = False  # the call complains of the parent's answer
+    why: Why | None = None  # if the call goes on from the parent's answer, though it resends no conversation
 
 
 class Parents:
@@ -40,20 +40,32 @@ class Parents:
         """The tools in which calls were only guessed to be have now returned."""
         self._delegating.update(dict.fromkeys(answered.tool_calls))
 
-    def of_new_conversation(self, step: Step, prompt: Prompt, caller: Caller, now: float) -> Parent | None:
+    def find(self, step: Step, prompt: Prompt, caller: Caller, earlier: Step | None, now: float) -> Parent | None:
+        """`earlier` is the call whose conversation this one continues with what looks like new input."""
         last = caller.last if caller.last and caller.last.requester == step.requester else None
-        if last and caller.restarting and last.turn.stopped and last.turn.opening == step.history:
+        entry, caller.entry = caller.entry, None
+        if self._summaries and (parent := self._of_summary(step, prompt, earlier, now)):
+            return parent
+        if last and entry and entry is library_entry() and _goes_on_in_library(last, step, prompt):
+            caller.entry = entry
             return Parent(last)
+        if earlier:
+            prepared = last and last.reads_transcript and last.turn.session_id == earlier.turn.root().session_id
+            return Parent(last) if last and prepared and _is_at_once(last, now) else None
         asked = "\n".join([part.text[:_SEARCHED_CHARS] for part in prompt.new if part.kind == USER])
         parent = self._waiting_for(step, asked, caller, last, now) if self._waiting else None
         summarises = is_summariser(prompt)
-        if not (parent or caller.scope) and last and len(last.opening) >= _QUOTE_CHARS and last.opening in asked:
-            parent = _next_stage(last, step, asked, summarises, now)
+        if last and not (parent or caller.scope):
+            if 0 < last.turn.stem[0] < len(asked) and last.system == step.system:
+                parent = _rewritten(last, prompt.new[-1].text, now)
+            if not parent and len(last.opening) >= _QUOTE_CHARS and last.opening in asked:
+                parent = _next_stage(last, step, asked, summarises, now)
+                caller.entry = library_entry() if parent.joins_turn else None
         if summarises and (parent := parent or self._of_transcript(prompt)):
             step.summariser = True
         return parent
 
-    def of_summary(self, step: Step, prompt: Prompt, earlier: Step | None, now: float) -> Parent | None:
+    def _of_summary(self, step: Step, prompt: Prompt, earlier: Step | None, now: float) -> Parent | None:
         """The summariser whose answer this request takes up, to go on with what it was doing."""
         while self._summaries and now - self._summaries[0].ended >= _WAIT_SECONDS:
             self._summaries.popleft()
@@ -109,18 +121,51 @@ def is_summariser(prompt: Prompt) -> bool:
 
 def _next_stage(last: Step, step: Step, asked: str, summarises: bool, now: float) -> Parent:
     """A prompt that holds the answer just given is the program's: a critic, an extractor, or a complaint."""
-    at_once = now - last.ended < TOO_FAST_TO_TYPE_SECONDS and last.turn.origin == "inferred" and not last.turn.stopped
+    at_once = _is_at_once(last, now)
     if summarises:  # before the next answer, unless the input is known to be the same
         return Parent(last, joins_turn=at_once and step.requester is not None)
-    if not at_once or signs.has_speaker_after(asked, asked.find(last.opening)):
+    step.reads_transcript = signs.is_transcript(asked, asked.find(last.opening))
+    if step.reads_transcript or not at_once:
         return Parent(last, joins_turn=False)
     if signs.complains(asked):
-        return Parent(last, rejected=True)
+        return Parent(last, why=Why("reask", last, "validation"))
+    # Each input comes round to the same stages, but a further round of one input still starts with that input.
     stages = last.turn.stages or (last.role(),)
-    if step.role() in stages:  # each input comes round to the same stages
-        return Parent(last, joins_turn=False)
-    last.turn.stages = (*stages, step.role())
-    return Parent(last)
+    if step.role() not in stages:
+        last.turn.stages = (*stages, step.role())
+        return Parent(last)
+    begins_round = step.role() == stages[0]
+    return Parent(
+        last, joins_turn=step.role() != last.role() and (not begins_round or _added_to_input(last, asked) is not None)
+    )
+
+
+def _rewritten(last: Step, text: str, now: float) -> Parent | None:
+    """The turn's input again in one message, with a tool's output or a complaint added."""
+    added = _added_to_input(last, text)
+    if added is None or last.turn.origin != "inferred" or signs.is_transcript(added, 0):
+        return None
+    if (exchange := signs.last_exchange(added)) and signs.called_in(exchange[0], "action"):
+        return Parent(last, why=Why("tool_result", last, exchange=exchange))
+    if now - last.ended < TOO_FAST_TO_TYPE_SECONDS and signs.complains(added):
+        return Parent(last, why=Why("reask", last, "validation"))
+    return None
+
+
+def _added_to_input(last: Step, text: str) -> str | None:
+    chars, expected = last.turn.stem
+    return text[chars:] if digest(text[:chars]) == expected else None
+
+
+def _goes_on_in_library(last: Step, step: Step, prompt: Prompt) -> bool:
+    """One call of a library starts a stopped task again, or hands one agent's answer to another."""
+    if last.turn.stopped:
+        return last.turn.opening == step.history
+    return bool(last.opening) and any(last.opening in part.text for part in prompt.new)
+
+
+def _is_at_once(last: Step, now: float) -> bool:
+    return now - last.ended < TOO_FAST_TO_TYPE_SECONDS and last.turn.origin == "inferred" and not last.turn.stopped
 
 
 def _is_waiting(step: Step, now: float) -> bool:

@@ -85,5 +85,9 @@ def text_chars(parts: list[Part]) -> list[int]:
     return [0 if part.kind == MEDIA else len(part.text) for part in parts]
 
 
+def digest(text: str) -> bytes:
+    return xxh3_64_digest(text.encode(DIGEST_ENCODING))
+
+
 def opening_of(reply: str) -> str:
     return reply.lstrip()[: OPENING_CHARS // 2].rstrip()

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from itertools import count
+from types import FrameType
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -67,6 +68,10 @@ class Served:
         self.turn: Turn | None = None
 
 
+class Typed:
+    """A line that a person has typed."""
+
+
 class Caller(Struct, gc=False):
     """What is known of a call besides its request."""
 
@@ -75,4 +80,4 @@ class Caller(Struct, gc=False):
     requester: Hashable = None  # it changes with each input that is seen to arrive; at the proxy, it is a machine
     last: Step | None = None  # the latest call made in the same context
     command_at: float = float("-inf")  # when the process last started a subprocess
-    restarting: bool = False  # that call was refused, in a run of a library that is still going on
+    entry: FrameType | None = None  # the library's frame under which that call was made, if it was worth noting

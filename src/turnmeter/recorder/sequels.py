@@ -8,13 +8,14 @@ from turnmeter.events.calls import Cause
 from turnmeter.recorder import signs
 from turnmeter.recorder.libraries import Libraries
 from turnmeter.recorder.prompts import Prompt
-from turnmeter.recorder.scopes import Caller
+from turnmeter.recorder.scopes import Caller, Typed
 from turnmeter.recorder.steps import Step
 from turnmeter.wire.request import MEDIA, REPLY, TOOL_CALL, TOOL_RESULT, USER, Part
 
 TOO_FAST_TO_TYPE_SECONDS = 1.0
 _PAUSES = ("pause_turn", "compaction", "max_tokens", "server_timeout")
 _CUTS = ("length", "max_tokens", "max_output_tokens", "MAX_TOKENS")
+_JSON = ("{", "[", "```json")
 
 
 class Why(Struct, gc=False):
@@ -22,8 +23,7 @@ class Why(Struct, gc=False):
     after: Step | None = None  # the call whose conversation it continues
     provoked_by: str | None = None
     layer: str | None = None
-    doubtful: bool = False  # it may be new input after all, so that call's budget must not refuse it
-    command: str | None = None  # the tool whose output the last message is, though it has the user's role
+    exchange: tuple[str, str] | None = None  # a call and its output, where both are plain text
 
 
 class Sequel(Struct, gc=False):
@@ -36,12 +36,15 @@ class Sequel(Struct, gc=False):
 
     def explain(self) -> Why:
         new, earlier = self.prompt.new, self.earlier
+        self.step.doubted = earlier is not None and earlier.doubted
         if not new:
             return Why("tool_result" if earlier and earlier.stop_reason in _PAUSES else "first", earlier)
         if not (results := self.prompt.results()):
             return self._after_text(new[-1])
         if earlier and earlier.turn.stopped and self._was_followed() and not self._in_one_turn():
             return Why("first", earlier)  # wherever the new message was put among what the stop left behind
+        if self._has_new_requester() and isinstance(self.step.requester, Typed) and not self._in_one_turn():
+            return Why("first", earlier)  # the tool asked the user
         if new[-1].kind == TOOL_RESULT:
             return self._rejection(results) or Why("tool_result", earlier)
         return (not self._was_followed() and self._worded_by_library(new[-1])) or self._after_results(results)
@@ -61,12 +64,8 @@ class Sequel(Struct, gc=False):
         in_a_loop = not self.caller.scope and earlier.turn.origin == "inferred" and earlier.worker == self.step.worker
         if not (self._in_one_turn() or (in_a_loop and self._by_program())):
             return None
-        why = self._reask(None)
-        # A test of consistency does the same, unless the answer was plainly unusable.
-        why.doubtful = earlier.stop_reason not in _CUTS and bool(
-            earlier.tool_calls or earlier.opening[:1] in ("{", "[")
-        )
-        return why
+        self.step.doubted = self.step.worker is None and not self.caller.scope  # at the proxy, it may be another user
+        return self._reask(None)
 
     def _in_one_turn(self) -> bool:
         scope = self.caller.scope
@@ -104,7 +103,7 @@ class Sequel(Struct, gc=False):
         if self.earlier and self._by_program():
             if self.earlier.stop_reason in _CUTS and signs.nudges(text):
                 return Why("tool_result", self.earlier)
-            if signs.complains(text):
+            if signs.complains(text) or (self.earlier.opening.startswith(_JSON) and signs.corrects(text)):
                 return self._reask(None)
         return None
 
@@ -159,7 +158,8 @@ class Sequel(Struct, gc=False):
         goes_on, begins = Why("tool_result", earlier), Why("first", earlier)
         said, new_run = self._said(), scope is not None and not self._in_one_turn()
         if not (said or (new_run and self.prompt.new[-1].kind == USER)):
-            return goes_on
+            self.step.doubted = False
+            return self._rejection(results) or goes_on
         text, tools = (said or self.prompt.new)[-1].text, self._tools()
         if self._gave_answer(tools) or results[-1].text.startswith(self.libraries.acceptances):
             return self._reask(None) if self._by_program() and signs.complains(text) else begins
@@ -171,9 +171,11 @@ class Sequel(Struct, gc=False):
             return begins
         if signs.nudges(text) or signs.asks_for_summary(text) or any(part.kind == MEDIA for part in self.prompt.new):
             return goes_on
-        if not self._by_program() or earlier.before_note or all(map(signs.names_an_answer, tools)):
-            return begins  # a reminder would have been the same as last time
-        goes_on.doubtful = True
+        if earlier.has_bare_result or earlier.before_note:
+            return begins  # a reminder follows every result, and reads the same each time
+        if not self._by_program() or all(map(signs.names_an_answer, tools)):
+            return begins
+        self.step.doubted = True
         return goes_on
 
     def _command_output(self, last: Part) -> Why:
@@ -183,7 +185,7 @@ class Sequel(Struct, gc=False):
         is_typed = self._has_new_requester() and not self._in_one_turn()
         if is_typed or (command is None and (signs.is_question(reply) or self._is_in_input_markup(last.text))):
             return Why("first", self.earlier)
-        return Why("tool_result", self.earlier, command=command or "command")
+        return Why("tool_result", self.earlier, exchange=(reply, last.text))
 
     def _reply(self) -> str:
         return "".join([part.text for part in self.prompt.reply if part.kind == REPLY])

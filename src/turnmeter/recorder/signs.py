@@ -15,7 +15,7 @@ _COMPLAINTS = (
     *("failed to parse", "could not parse", "could not be parse", "not match the schema", "not match the format"),
     *("invalid json", "invalid output", "invalid response", "invalid answer", "invalid format", "not conform to"),
     *("not valid", "not a valid", "n't valid", "n't a valid", "was invalid", "is invalid"),
-    *("exactly one action", "no tool call", "format error"),
+    *("exactly one action", "no tool call", "must call a tool", "format error"),
 )
 _OUTPUT = (
     r"(?:(?:tool|function|command|code|shell|terminal|execution|action)[ _-]?)?"
@@ -40,11 +40,13 @@ _PATTERNS = {
     "bad_arguments": r"(?i)\b(?:in)?valid|schema|must (?:be|have|match)|should be|required|expected|missing"
     r"|unknown tool|no such tool",
     "bad_signature": r"(?i)validation errors? for|unexpected keyword argument|missing \d+ required|mandatory input"
-    r"|(?:invalid|missing) (?:required )?(?:argument|parameter|input)|argument parsing",
+    r"|(?:invalid|missing) (?:required )?(?:argument|parameter|input)|argument parsing|revise the arguments",
     "answer_tool": r"(?i:final|answer|submit|respond|response|reply|finish|done|terminate|attempt_completion"
     r"|structured|output|json|extract|classify|route)|[A-Z][a-z0-9]+(?:[A-Z][a-z0-9]*)*$",
     "summary": rf"(?is)summar.{{0,80}}?\b(?:{_THREAD})|\b(?:{_THREAD}).{{0,80}}?summar",
-    "speaker": r"(?im)^\W{0,3}(?:user|human|customer)\W{0,3}:",
+    "speaker": r"(?im)^\W{0,3}(?:user|human|customer|q)\W{0,3}:",
+    "answerer": r"(?im)^\W{0,3}(?:assistant|ai|bot|agent|a)\W{0,3}:\s*\Z",
+    "correction": r"(?i)\b(?:must (?:be|have|call|use)|try again|fix|correct|retry|missing|required|error)\b",
 }
 
 
@@ -115,6 +117,12 @@ def call_in(reply: str) -> str:
     return reply[found.start() :] if found else reply
 
 
+def last_exchange(scratchpad: str) -> tuple[str, str] | None:
+    """The last call and output of a ReAct prompt, which holds all its steps in one message."""
+    earlier, label, output = scratchpad.rpartition("\nObservation:")
+    return (earlier.rpartition(label)[2], output) if label else None
+
+
 def names_an_answer(tool: str) -> bool:
     """A tool through which a model gives its answer, or that is named after a schema."""
     return _pattern("answer_tool").match(tool) is not None
@@ -127,9 +135,15 @@ def asks_for_summary(text: str) -> bool:
     return _pattern("summary").search(text, 0, _SUMMARY_CHARS) is not None
 
 
-def has_speaker_after(text: str, at: int) -> bool:
-    """A chat that is written out in one message goes on with the user's next words."""
-    return _pattern("speaker").search(text, at) is not None
+def is_transcript(text: str, answer_at: int) -> bool:
+    """The answer stands in a chat that is written out: its speaker is named, or the user's words follow."""
+    named = _pattern("answerer").search(text, max(answer_at - 24, 0), answer_at)
+    return bool(named or _pattern("speaker").search(text, answer_at))
+
+
+def corrects(text: str) -> bool:
+    """Too common in a person's words to count, except against an answer in JSON."""
+    return _pattern("correction").search(text, 0, _OPENING_CHARS) is not None
 
 
 def phrases(arguments: str) -> list[str]:

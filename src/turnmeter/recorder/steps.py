@@ -28,6 +28,10 @@ class Step(Struct, gc=False, eq=False):
 
     conversation_id: str = ""
     before_note: bytes = b""  # if a user's message trails other new parts, the digest of the part before it
+    input: bytes = b""  # the digest of the message that began this part of its conversation
+    doubted: bool = False  # it may be new input after all, so its turn's budget must not refuse it
+    has_bare_result: bool = False  # its conversation has sent a tool's result with no note after it
+    reads_transcript: bool = False  # it was given an earlier conversation as text, to prepare the next answer
     parent: "Step | None" = None  # the call in whose tool this conversation runs
     guesses: int = 0  # how many conversations were put in its tools on no firm evidence
     runs_commands: bool = False  # its conversation gets their output as the user's messages

@@ -33,10 +33,10 @@ def read_tool_results(prompt: Prompt, earlier: Step | None, turn: Turn, agent: s
     return tuple(found)
 
 
-def read_command_output(prompt: Prompt, command: str, turn: Turn, agent: str | None) -> tuple[ToolResult, ...]:
+def read_command_output(reply: str, output: str, turn: Turn, agent: str | None) -> tuple[ToolResult, ...]:
     """The reply called the tool in its text."""
-    call = signs.call_in("".join([part.text for part in prompt.reply]))
-    return (_read(command, call, prompt.new[-1].text, turn, agent),)
+    tool = signs.called_in(reply, "action") or signs.called_in(reply, "code") or "command"
+    return (_read(tool, signs.call_in(reply), output, turn, agent),)
 
 
 def _read(name: str | None, arguments: str | None, text: str, turn: Turn, agent: str | None) -> ToolResult:

@@ -54,6 +54,7 @@ class Turn(Struct, gc=False, eq=False):
     used: bool = False
     awaits_tools: bool = False
     opening: bytes | None = None  # the digests of its first request, by which a restart is known
+    stem: tuple[int, bytes] = (0, b"")  # the size and digest of that request's last message
     stages: tuple[Hashable, ...] = ()  # the roles that have each been handed the last one's answer
     timed_tools: Counter[str] | None = None  # the runs that hooks have timed, until their results are sent
     closed_at: float | None = None

@@ -1,4 +1,4 @@
-"""LlamaIndex: a run of a workflow, which each of its agents is, or a query is a turn."""
+"""LlamaIndex: a run of a workflow, which each of its agents is, a query or a chat's message is a turn."""
 
 import sys
 from contextlib import AbstractContextManager, nullcontext
@@ -19,7 +19,7 @@ from turnmeter.recorder.turns import Turn
 _NAME = "llama-index"
 
 _starting: ContextVar[list[Region] | None] = ContextVar("turnmeter.llama_index", default=None)
-_latest_turns: WeakKeyDictionary[object, Turn] = WeakKeyDictionary()  # by `Context`, which holds a conversation
+_latest_turns: WeakKeyDictionary[object, Turn] = WeakKeyDictionary()  # by what holds a conversation
 
 
 def _agent(agent: Any, /, *args: Any, **kwargs: Any) -> Region:
@@ -38,16 +38,16 @@ def _run(original: Function) -> Function:
                 handler = original(workflow, *args, **kwargs)
         finally:
             _starting.reset(token)
-        tolerant(_remember, "llama_index")(handler, region.scope.turn)
+        tolerant(_remember, "llama_index")(getattr(handler, "ctx", None), region.scope.turn)
         return handler
 
     return run
 
 
-def _remember(handler: Any, turn: Turn) -> None:
-    if earlier := _latest_turns.get(handler.ctx):
+def _remember(holder: object, turn: Turn) -> None:
+    if earlier := _latest_turns.get(holder):
         turn.continue_session(earlier)
-    _latest_turns[handler.ctx] = turn
+    _latest_turns[holder] = turn
 
 
 def _awaiting_result(handler: object) -> AbstractContextManager[None]:
@@ -76,6 +76,17 @@ def _hook_agents(agents: ModuleType) -> None:
         around(kind, "_call_tool", _tool, _tool_ended)
 
 
+def _chat(engine: object, /, *args: Any, **kwargs: Any) -> Region:
+    region = _agent(engine)
+    _remember(engine, region.scope.turn)
+    return region
+
+
+def _hook_chat_engines(engines: ModuleType) -> None:
+    for name in ("Simple", "Context", "CondenseQuestion", "CondensePlusContext"):
+        runs(getattr(engines, f"{name}ChatEngine"), "chat achat stream_chat astream_chat", _chat)
+
+
 def _hook_workflows(workflows: ModuleType) -> None:
     patch(workflows.Workflow, "run", _run)
     around(import_module("workflows.handler").WorkflowHandler, "_wait_for_result", _awaiting_result)
@@ -86,6 +97,7 @@ _ASKS_AGAIN = ("Error while parsing the output:", "FAILURE: Your previous respon
 LIBRARY = Library(
     tried="0.14",
     hooks={
+        "llama_index.core.chat_engine": _hook_chat_engines,
         "llama_index.core.workflow": _hook_workflows,
         "llama_index.core.agent.workflow": _hook_agents,
         "llama_index.core.base.base_query_engine": lambda module: runs(module.BaseQueryEngine, "query aquery", _agent),
