@@ -212,6 +212,10 @@ def test_a_streamed_response_is_held_to_the_turn_that_made_it(provider, recorded
     assert recorded.column("turn_name") == ["chat", "chat", None]
 
 
+def test_a_bare_generator_that_a_flask_view_returns_is_held_to_its_turn(provider, recorded):
+    assert flask(turnmeter.turn(max_calls=2)(lambda _: answers(openai_client(provider)))) == "donedonerefused"
+
+
 @pytest.fixture
 def a_minute_later(monkeypatch):
     monkeypatch.setattr(context, "LINGER_SECONDS", 0.0)

@@ -5,14 +5,17 @@ A call made after one of these is not taken for a sequel that the program wrote 
 
 import sys
 from collections.abc import Hashable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from io import TextIOWrapper
 from types import ModuleType
 from typing import Any
 
-from turnmeter.hooks.patches import Function, around, before, patch
+from turnmeter.hooks.patches import Function, around, before, patch, undo
 from turnmeter.recorder.context import current_scope, note_command, requester, scope_variable, this_task, this_thread
 from turnmeter.recorder.frames import is_application
 from turnmeter.recorder.recent import Recent
+from turnmeter.recorder.regions import enclose
 from turnmeter.recorder.scopes import Scope, Typed
 
 _CONFIRMATIONS = ("", "y", "n", "yes", "no", "ok", "approve")  # they allow a command, and ask nothing
@@ -25,16 +28,20 @@ def new_input(*args: Any, **kwargs: Any) -> None:
     requester.set(object())
 
 
+def _typed(_: object, line: object) -> None:
+    if str(line).strip().lower() not in _CONFIRMATIONS:
+        requester.set(Typed())
+        if scope := current_scope():
+            scope.turn.renew()
+
+
+def _reading(*args: Any, **kwargs: Any) -> AbstractContextManager[bool]:
+    return nullcontext(True)
+
+
 def hook_prompt(owner: Any, name: str) -> None:
     """For a function that returns what a person has typed."""
-
-    def typed(_: object, line: object) -> None:
-        if str(line).strip().lower() not in _CONFIRMATIONS:
-            requester.set(Typed())
-            if scope := current_scope():
-                scope.turn.renew()
-
-    around(owner, name, lambda *args, **kwargs: nullcontext(True), typed)
+    around(owner, name, _reading, _typed)
 
 
 def _put(original: Function) -> Function:
@@ -83,6 +90,9 @@ def _get_async(original: Function) -> Function:
 
 def hook_builtins(builtins: ModuleType) -> None:
     hook_prompt(builtins, "input")
+    if type(stdin := sys.stdin) is TextIOWrapper:  # iterating over it bypasses any patch
+        vars(stdin)["readline"] = enclose(stdin.readline, _reading, _typed)
+        undo.append(partial(vars(stdin).pop, "readline", None))
 
 
 def hook_queue(queue: ModuleType) -> None:

@@ -40,8 +40,11 @@ class Conversations:
 
     def add(self, step: Step) -> None:
         (self.failures if step.failure else self._successes).setdefault(step.last_input, []).append(step)
-        if (step.before_note or step.input != step.last_input) and (alias := _alias(step)):
-            self._aliases.setdefault(alias, []).append(step)
+        if not step.failure and (step.before_note or (step.opening and step.input != step.last_input)):
+            # Programs drop a note once it is sent, and the steps between a question and its final answer.
+            step.aliases = {step.before_note, b"" if step.tool_calls else step.input} - {b"", step.last_input}
+            for alias in step.aliases:
+                self._aliases.setdefault(alias, []).append(step)
         for key in step.ids:
             if key:
                 self._by_id[key] = step
@@ -70,7 +73,7 @@ class Conversations:
 
     def _forget(self, step: Step) -> None:
         _drop_oldest(self.failures if step.failure else self._successes, step.last_input)
-        if (step.before_note or step.input != step.last_input) and (alias := _alias(step)):
+        for alias in step.aliases:
             _drop_oldest(self._aliases, alias)
         for key in step.ids:
             if key and self._by_id.get(key) is step:
@@ -157,13 +160,6 @@ class Conversations:
                     if all(rank):
                         break
         return best
-
-
-def _alias(step: Step) -> bytes:
-    """Many programs keep a question and its final answer, and drop the steps between. Some drop only a note."""
-    if step.failure:
-        return b""
-    return step.before_note if step.tool_calls or step.input == step.last_input else step.input
 
 
 def _drop_oldest(index: _Index, key: bytes) -> None:

@@ -12,7 +12,7 @@ from turnmeter.budgets import BudgetExceeded
 from turnmeter.recorder.context import current_scope, requester, scope_variable, this_task, this_thread, trail
 from turnmeter.recorder.live import recorder
 from turnmeter.recorder.process import derived_id
-from turnmeter.recorder.scopes import Scope
+from turnmeter.recorder.scopes import Scope, Served
 
 Function = Callable[..., Any]
 
@@ -59,6 +59,8 @@ class Region:
                 turn.close(type(ending).__name__ if ending else None)
             except Exception as fault:
                 recorder.writer.internal_error(fault)
+            if turn.origin == "marked" and isinstance(served := requester.get(), Served):
+                served.ended = self.scope
             if turn.origin == "framework" and turn.used and turn.outer is None:
                 trail.set((turn, requester.get(), None, None))
         if stopped and replace and self.raises:

@@ -66,6 +66,7 @@ class Served:
     def __init__(self) -> None:
         self.in_progress = True
         self.turn: Turn | None = None
+        self.ended: Scope | None = None  # the latest turn that was marked in it
 
 
 class Typed:

@@ -155,11 +155,11 @@ class Sequel(Struct, gc=False):
     def _after_results(self, results: list[Part]) -> Why:
         """A user's message after a tool's result is a reminder from the harness, or else the next input."""
         earlier, scope = self.earlier, self.caller.scope
-        goes_on, begins = Why("tool_result", earlier), Why("first", earlier)
+        goes_on, begins = self._rejection(results) or Why("tool_result", earlier), Why("first", earlier)
         said, new_run = self._said(), scope is not None and not self._in_one_turn()
         if not (said or (new_run and self.prompt.new[-1].kind == USER)):
             self.step.doubted = False
-            return self._rejection(results) or goes_on
+            return goes_on
         text, tools = (said or self.prompt.new)[-1].text, self._tools()
         if self._gave_answer(tools) or results[-1].text.startswith(self.libraries.acceptances):
             return self._reask(None) if self._by_program() and signs.complains(text) else begins

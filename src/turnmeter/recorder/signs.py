@@ -40,7 +40,7 @@ _PATTERNS = {
     "bad_arguments": r"(?i)\b(?:in)?valid|schema|must (?:be|have|match)|should be|required|expected|missing"
     r"|unknown tool|no such tool",
     "bad_signature": r"(?i)validation errors? for|unexpected keyword argument|missing \d+ required|mandatory input"
-    r"|(?:invalid|missing) (?:required )?(?:argument|parameter|input)|argument parsing|revise the arguments",
+    r"|(?:invalid|missing) (?:required )?(?:argument|parameter|input)|argument parsing",
     "answer_tool": r"(?i:final|answer|submit|respond|response|reply|finish|done|terminate|attempt_completion"
     r"|structured|output|json|extract|classify|route)|[A-Z][a-z0-9]+(?:[A-Z][a-z0-9]*)*$",
     "summary": rf"(?is)summar.{{0,80}}?\b(?:{_THREAD})|\b(?:{_THREAD}).{{0,80}}?summar",

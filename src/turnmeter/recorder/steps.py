@@ -1,6 +1,6 @@
 """A call reduced to what is needed to recognise the calls that follow from it."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 
 from msgspec import Struct
 
@@ -47,6 +47,7 @@ class Step(Struct, gc=False, eq=False):
     tool_calls: tuple[str, ...] = ()
     stop_reason: str | None = None
     ids: tuple[str | None, ...] = ()  # by which a later request may name it
+    aliases: Collection[bytes] = ()  # the parts, besides its last, after which a later history may hold its reply
     sequel: int | None = None  # a fingerprint of the request that first brought its tools' results, even if refused
     answered: bool = False  # a later call has followed from it
 
