@@ -3,6 +3,7 @@
 import contextlib
 import json
 import tracemalloc
+import urllib.request
 
 import httpx2
 import pytest
@@ -97,3 +98,10 @@ def test_a_download_is_not_held(provider, recorded, caplog, method, path):
             assert sum(map(len, download.iter_raw())) > 40 * 2**20
         assert tracemalloc.get_traced_memory()[1] < 15 * 2**20
     assert (recorded(None), caplog.messages) == ([], [])
+
+
+def test_a_call_through_urllib_is_noticed_and_a_look_alike_is_not(provider, recorded):
+    provider.play(plain(chat()))
+    for path in ("/rest/v1/messages", "/v1/chat/completions"):
+        urllib.request.urlopen(provider.url + path, json.dumps(CONVERSATION).encode()).close()
+    assert [(event["type"], event["reason"]) for event in recorded(None)] == [("gap", "urllib")]

@@ -33,7 +33,7 @@ def reconcile(usage: Usage, stated_total: int | None) -> Usage:
     its whole was left out of it.
     """
     sent, made, reasoned = usage.input_tokens, usage.output_tokens, usage.reasoning_tokens or 0
-    if sent is not None:
+    if sent is not None and (stated_total != sent + (made or 0) or usage.cache_read_tokens or usage.cache_write_tokens):
         read, written = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
         cached, surplus = read + written, max((stated_total or 0) - sent - (made or 0), 0)
         if not cached:

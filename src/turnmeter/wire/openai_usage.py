@@ -74,19 +74,17 @@ class OpenAIUsage(Struct, gc=False):
         read = taken.cached_tokens or self.cached_tokens or self.num_cached_tokens
         read = read or self.prompt_cache_hit_tokens or self.cache_read_input_tokens
         zeros = taken.cached_tokens, self.num_cached_tokens, self.prompt_cache_hit_tokens
-        written = taken.cache_creation_input_tokens or taken.cache_creation_tokens or self.cache_creation_input_tokens
+        written = taken.cache_write_tokens or taken.cache_creation_input_tokens or taken.cache_creation_tokens
+        written = written or self.cache_creation_input_tokens
+        # A vendor may give a count under two names, with a zero under one.
+        sent = self.prompt_tokens or self.input_tokens
+        made = self.completion_tokens or self.output_tokens
         usage = Usage(
             model=model,
-            input_tokens=self.input_tokens
-            if self.prompt_tokens is None
-            else self.prompt_tokens or self.input_tokens or 0,
-            output_tokens=self.output_tokens
-            if self.completion_tokens is None
-            else self.completion_tokens or self.output_tokens or 0,
+            input_tokens=self.prompt_tokens if sent is None else sent,
+            output_tokens=self.completion_tokens if made is None else made,
             cache_read_tokens=0 if not read and 0 in zeros else read,
-            cache_write_tokens=written
-            if taken.cache_write_tokens is None
-            else taken.cache_write_tokens or written or 0,
+            cache_write_tokens=taken.cache_write_tokens if written is None else written,
             reasoning_tokens=self.reasoning_tokens if given.reasoning_tokens is None else given.reasoning_tokens,
             web_searches=self.num_search_queries or (self.server_tool_use or taken).web_search_requests or None,
         )

@@ -72,7 +72,7 @@ _CALLS = (
     (_DEPLOYMENT + r"/audio/(?:transcriptions|translations)", "transcription", CONVENTIONAL),
     (r"/v1/text-to-speech/[^/]+(?:/stream)?", "speech", COMMON),
     (r"/v1/speech-to-text", "transcription", COMMON),
-    (r"/v\d/rerank", "rerank", CONVENTIONAL),
+    (r"/rerank", "rerank", CONVENTIONAL),
 )
 # From the resources of the openai, anthropic, google-genai, mistralai, elevenlabs and botocore packages.
 _UNMETERED = {
@@ -83,7 +83,7 @@ _UNMETERED = {
     "hosted_agents": r"/threads(?:/[^/]+)?/runs(?:/[^/]+/submit_tool_outputs)?|/sessions/[^/]+/events|/agents/sessions"
     r"|/chatkit/sessions|/deployments/[^/]+/run|/dreams|/triggers/[^/]+/executions"
     r"|/agentAliases/[^/]+/sessions/[^/]+/text|/flows/[^/]+/aliases/[^/]+(?:/executions)?|^/agents/[^/]+",
-    "retrieval": r"/retrieveAndGenerate(?:Stream)?|/agenticRetrieveStream|/knowledgebases/[^/]+/retrieve|^/rerank"
+    "retrieval": r"/retrieveAndGenerate(?:Stream)?|/agenticRetrieveStream|/knowledgebases/[^/]+/retrieve"
     r"|/generateQuery|/vector_stores/[^/]+/search|^/search",
     "stored_files": r"/vector_stores(?:/[^/]+/(?:files|file_batches))?|:importFile|:uploadToFileSearchStore",
     "cache_storage": r"/cachedContents",

@@ -26,6 +26,7 @@ class _Request(Struct, gc=False):
     prompt: Raw = ABSENT
     instances: Raw = ABSENT  # Imagen
     query: Raw = ABSENT
+    queries: Raw = ABSENT  # Bedrock
     documents: Raw = ABSENT
     stream: bool | None = None
     stream_format: str | None = None
@@ -41,7 +42,7 @@ def read_request(body: bytes, api: str) -> Request | None:
         return Request(api, found[1].decode() if found else None, [media(b"", 1)])
     sent = _decode_request(body)
     spoken = sent.input or sent.text
-    if text := spoken or as_text(sent.prompt or sent.instances or sent.query) + as_text(sent.documents):
+    if text := spoken or as_text(sent.prompt or sent.instances or sent.query or sent.queries) + as_text(sent.documents):
         request = Request(api, sent.model or sent.model_id, [Part(USER, text, 1)])
     elif sent.model or sent.model_id:
         request = Request(api, sent.model or sent.model_id, [media(b"", 1)])

@@ -49,7 +49,7 @@ def gaps(store: Store) -> Iterator[Finding]:
                 title="Some model traffic was not observed",
                 evidence=f"It went by {row['reason']}, which turnmeter cannot see ({counted(row['missing'], 'time')})."
                 " Every total is a lower bound.",
-                fix="Switch that library to its HTTP transport.",
+                fix="Switch that library to httpx, aiohttp or urllib3, or record through `turnmeter run --proxy`.",
             )
 
 
