@@ -141,3 +141,10 @@ def test_an_endpoint_is_tried_again_and_its_refusals_are_told(provider, monkeypa
     provider.play(Raw([b""], 302, {"location": provider.url + "/elsewhere"}))
     told = turnmeter("export", provider.url + "?key=secret", status=2).stderr
     assert ("answered 302" in told, "secret" in told, len(provider.requests)) == (True, False, 1)
+
+
+def test_a_wait_that_is_too_long_is_not_cut_short(provider):
+    provider.play(Raw([b""], 429, {"retry-after": "3600"}))
+    write(call())
+    assert "a wait of 3600 s" in turnmeter("export", provider.url, status=2).stderr
+    assert len(provider.requests) == 1

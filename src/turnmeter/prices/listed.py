@@ -1,7 +1,6 @@
 """The first list: a model's entry in genai-prices. Slow to import, and never online."""
 
 import re
-from calendar import timegm
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from decimal import Decimal
 from genai_prices import types
 
 from turnmeter.prices import updates
-from turnmeter.prices.rates import DAY, TOKEN_RATES, Basis, Edges
+from turnmeter.prices.rates import DAY, TOKEN_RATES, Basis, Edges, midnight
 
 _RATE_KEYS = {
     **{name: f"{name}_mtok" for name in TOKEN_RATES},
@@ -50,7 +49,7 @@ class Listed:
         entries: list[types.ConditionalPrice | types.PriceVariant] = [*dated, *(self.model.price_variants or ())]
         for entry in entries:
             if isinstance(entry.constraint, types.StartDateConstraint):
-                edges.days.add(timegm(entry.constraint.start_date.timetuple()))
+                edges.days.add(midnight(entry.constraint.start_date))
             elif entry.constraint:
                 edges.times_of_day.update(map(_seconds, (entry.constraint.start_time, entry.constraint.end_time)))
             for price in vars(entry.prices).values():

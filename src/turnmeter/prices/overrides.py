@@ -1,14 +1,13 @@
 """The user's own rates: `[[prices]]` in the settings."""
 
 import re
-from calendar import timegm
 from datetime import date
 from fnmatch import fnmatchcase
 from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from turnmeter.prices.rates import RATE_NAMES, Edges, Rate
+from turnmeter.prices.rates import RATE_NAMES, Edges, Rate, midnight
 
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 SNAPSHOT_DATE = re.compile(r"[-@](?:\d{4}-?\d\d-?\d\d|\d\d-?\d\d|\d\d-\d{4}|00\d)$")
@@ -62,12 +61,10 @@ class Override(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
     def edges(self) -> Edges:
         sizes = set() if self.above_input_tokens is None else {self.above_input_tokens + 1}
-        return Edges({timegm(day.timetuple()) for day in (self.since, self.until) if day}, set(), sizes)
+        return Edges({midnight(day) for day in (self.since, self.until) if day}, set(), sizes)
 
     def rate(self, at: int, input_tokens: int) -> Rate | None:
-        if (self.since and at < timegm(self.since.timetuple())) or (
-            self.until and at >= timegm(self.until.timetuple())
-        ):
+        if (self.since and at < midnight(self.since)) or (self.until and at >= midnight(self.until)):
             return None
         if self.above_input_tokens is not None and input_tokens <= self.above_input_tokens:
             return None

@@ -1,5 +1,6 @@
 """One set of rates, and what a source of rates must tell."""
 
+from datetime import date
 from typing import Final, Literal, NamedTuple, Protocol
 
 from msgspec import Struct
@@ -75,6 +76,11 @@ class Edges(NamedTuple):
     days: set[int]  # midnights in UTC, as seconds since the Unix epoch
     times_of_day: set[int]  # seconds since midnight in UTC
     input_tokens: set[int]
+
+
+def midnight(day: date) -> int:
+    """In UTC, as seconds since the Unix epoch."""
+    return (day - date(1970, 1, 1)).days * DAY
 
 
 class Source(Protocol):
