@@ -18,6 +18,10 @@ from turnmeter.recorder.steps import Step
 from turnmeter.recorder.turns import Turn
 from turnmeter.wire.routes import Route
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from turnmeter.recorder.dialogs import Dialog
+
 # A task that outlives its turn stays in it this long. Any longer, and it is a worker that the turn happened to start.
 LINGER_SECONDS = 60.0
 _JUST_FAILED_SECONDS = 1.0
@@ -30,6 +34,7 @@ NOWHERE = Scope(recorder.turns.none, None, None)  # hides every scope, those tha
 scope_variable: ContextVar[Scope | None] = ContextVar("turnmeter.scope", default=None)
 requester: ContextVar[Hashable] = ContextVar("turnmeter.requester", default=None)
 trail: ContextVar[Trail] = ContextVar("turnmeter.trail", default=NO_TRAIL)
+running_dialog: ContextVar["Dialog | None"] = ContextVar("turnmeter.dialog", default=None)
 # For frameworks that keep their own context, such as LangChain.
 scope_finders: list[Callable[[], Scope | None]] = []
 
@@ -65,6 +70,7 @@ def begin(
     """Begin a call that the running code is about to send. Raises only `BudgetExceeded`."""
     _, _, last, entry = trail.get()
     caller = Caller(current_scope(), worker, requester.get(), last, _command_at, entry)
+    caller.in_dialog = running_dialog.get() is not None
     try:
         return recorder.begin(route, host, headers, body, caller)
     except BudgetExceeded:

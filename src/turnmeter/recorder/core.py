@@ -24,6 +24,8 @@ from turnmeter.wire.reply import model_name
 from turnmeter.wire.request import ABSENT, Request
 from turnmeter.wire.routes import DISTINCTIVE, NO_CALLS, UNMETERED, Route, read_request
 
+_VOICE_APIS = ("speech", "transcription")
+
 
 class Recorder:
     """It owns all the state of recording, and knows the time only from its clock. Start its writer to store events."""
@@ -111,7 +113,7 @@ class Recorder:
 
     def _admit(self, attempt: Attempt, prompt: Prompt, headers: Mapping[str, str], caller: Caller) -> None:
         request = attempt.request
-        if request.api == "embeddings" or request.aside:
+        if request.api == "embeddings" or request.aside or (caller.in_dialog and request.api in _VOICE_APIS):
             self._admission.admit_embedding(attempt, prompt, caller)
         elif request.api not in NO_CALLS:
             self._admission.admit_call(attempt, prompt, headers, caller)

@@ -82,3 +82,4 @@ class Caller(Struct, gc=False):
     last: Step | None = None  # the latest call made in the same context
     command_at: float = float("-inf")  # when the process last started a subprocess
     entry: FrameType | None = None  # the library's frame under which that call was made, if it was worth noting
+    in_dialog: bool = False  # a voice framework is running, which hears and speaks each turn in many requests

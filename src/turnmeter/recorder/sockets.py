@@ -5,11 +5,12 @@ from urllib.parse import parse_qsl, urlsplit
 
 from turnmeter.budgets import BudgetExceeded
 from turnmeter.recorder.attempts import Attempt
-from turnmeter.recorder.context import current_scope, requester, trail
+from turnmeter.recorder.context import current_scope, requester, running_dialog, trail
 from turnmeter.recorder.live import recorder, writer
 from turnmeter.recorder.process import new_id
 from turnmeter.recorder.prompts import prompt_of
 from turnmeter.recorder.scopes import Caller
+from turnmeter.recorder.speech import Speech
 from turnmeter.wire.framing import UNREADABLE
 from turnmeter.wire.openai_socket import Envelope, Session, read_envelope
 from turnmeter.wire.request import Request
@@ -30,9 +31,10 @@ class _Open:
 
 
 class Socket:
-    def __init__(self, host: str | None, session: Session) -> None:
+    def __init__(self, host: str | None, session: Session, speech: Speech | None) -> None:
         self._host = host
         self._session = session
+        self._speech = speech
         self._requester = object()  # each input on it is told by the conversation alone
         self._open: list[_Open] = []
 
@@ -42,6 +44,8 @@ class Socket:
             try:
                 data = message.encode() if isinstance(message, str) else message
                 envelope = read_envelope(data)
+                if self._speech:
+                    self._speech.sent(envelope.type)
                 if request := self._session.read_sent(envelope, data):
                     self._begin(request, envelope)
             except BudgetExceeded:
@@ -62,15 +66,22 @@ class Socket:
 
     def closed(self, error: BaseException | None = None) -> None:
         while self._open:
-            attempt = self._open.pop().attempt
-            attempt.fail(error) if error else attempt.cancel()
+            self._end(self._open[-1], error)
+
+    def _end(self, opened: _Open, error: BaseException | None = None) -> None:
+        self._open.remove(opened)
+        opened.attempt.fail(error) if error else opened.attempt.cancel()  # which leaves a finished one as it is
+        if self._speech:
+            self._speech.ended(opened.attempt)
 
     def _begin(self, request: Request, envelope: Envelope) -> _Open:
         if len(self._open) >= _MAX_OPEN_RESPONSES:
-            self._open.pop(0).attempt.cancel()
-        caller = Caller(current_scope(), requester=self._requester)
+            self._end(self._open[0])
+        caller = Caller(self._speech.place(request) if self._speech else current_scope(), requester=self._requester)
         attempt = recorder.begin_read(request, prompt_of(request.parts), self._host, {}, caller)
-        if caller.scope is None:
+        if self._speech:
+            self._speech.began(attempt)
+        if current_scope() is None:
             trail.set((attempt.turn, requester.get(), attempt.step, None))
         self._open.append(opened := _Open(attempt, envelope.stream_id))
         opened.attempt.respond(_SWITCHED_PROTOCOLS, {}, None)
@@ -81,7 +92,8 @@ class Socket:
         self._session.read_received(envelope)
         if envelope.type == "conversation.item.input_audio_transcription.completed":
             request = self._session.transcription_request()
-            heard = recorder.begin_read(request, prompt_of([]), self._host, {}, Caller(current_scope()))
+            caller = Caller(self._speech.scope() if self._speech else current_scope())
+            heard = recorder.begin_read(request, prompt_of([]), self._host, {}, caller)
             heard.respond(_SWITCHED_PROTOCOLS, {}, None)
             heard.feed(data)
             heard.end()
@@ -98,10 +110,12 @@ class Socket:
             target = unanswered if envelope.type == "error" else None
         else:
             target = next(iter(in_lane), None)
+        if self._speech:
+            self._speech.received(envelope.type, data, target.attempt if target else None)
         if target:
             target.attempt.feed(b"data:%b\n\n" % data.replace(b"\n", b" ").replace(b"\r", b" "))
             if target.attempt.finished:
-                self._open.remove(target)
+                self._end(target)
 
 
 def open_socket(host: str | None, target: str) -> Socket | None:
@@ -110,7 +124,9 @@ def open_socket(host: str | None, target: str) -> Socket | None:
     if url.path.endswith(("/responses", "/realtime")):
         query = dict(parse_qsl(url.query))
         model = query.get("model") or query.get("deployment")
-        return Socket(host, Session(url.path.endswith("/realtime"), model, new_id()))
+        realtime = url.path.endswith("/realtime")
+        speech = Speech(running_dialog.get()) if realtime and query.get("intent") != "transcription" else None
+        return Socket(host, Session(realtime, model, new_id()), speech)
     if _UNREAD_PATHS.search(url.path):
         writer.not_observed("websocket", "A model's WebSocket, other than Responses and Realtime,")
     return None

@@ -27,6 +27,7 @@ class ToolTimer:
     _turn: Turn | None = None
     _region: Region | None = None
     error_type: str | None = None
+    ended: float | None = None  # if that was before it is finished
 
     def __init__(self, tool: str, arguments: object, scope: Scope | None = None) -> None:
         self._run = ToolRun(started_at=timestamp(), tool=tool_name(tool), argument_chars=chars(arguments))
@@ -55,7 +56,7 @@ class ToolTimer:
         if inspect.isgenerator(self._result) or inspect.isasyncgen(self._result):  # its work is yet to be done
             return
         try:
-            self._run.duration_ms = ms_between(self._started, time.monotonic())
+            self._run.duration_ms = ms_between(self._started, self.ended or time.monotonic())
             self._run.error_type = type(error).__name__ if error else self.error_type
             self._run.result_chars = None if self._run.error_type or self._result is UNMEASURED else chars(self._result)
             writer.write(self._run)

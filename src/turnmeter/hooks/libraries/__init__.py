@@ -11,7 +11,7 @@ _NAMESAKES = (
     *("aiohttp", "httpx", "urllib3", "websockets", "grpc"),
     *("anthropic", "botocore", "groq", "litellm", "openai", "tenacity"),
     *("agent_framework", "agno", "aider", "crewai", "dspy", "haystack", "instructor", "langgraph", "minisweagent"),
-    *("mcp", "pydantic_ai", "smolagents", "strands"),
+    *("livekit", "mcp", "pipecat", "pydantic_ai", "smolagents", "strands"),
     *("anyio", "celery", "django", "flask", "gevent", "prompt_toolkit", "starlette", "uvicorn"),
 )
 # The package whose import is awaited, and its file here.
