@@ -28,10 +28,11 @@ if __name__ == "__main__":
 
 import msgspec
 import pytest
+from billing import test_billed_things as billed_things
 from google.protobuf import json_format
 from recording import test_parsers as parsers
 from recording.test_sockets import realtime_events
-from support import ROOT, spans, traffic
+from support import ROOT, replies, spans, traffic
 from support.planted import MARKER, text
 from team.test_logs import LOG, as_json_lines
 from tools.test_elevenlabs_import import conversation
@@ -132,6 +133,11 @@ def check(event, private=True):
 def exchanges():
     """Our own, and the shorter public recordings if they are here."""
     found = [(path, json.dumps(sent).encode(), b"".join(chunks)) for path, sent, chunks, _ in parsers.CASES.values()]
+    for each in replies.EXCHANGES.values():
+        found.append((each.path, json.dumps(each.request).encode(), b"".join(each.raw().chunks)))
+    for api, reply, _ in billed_things.CASES.values():
+        path, sent, _ = replies.EXCHANGES[api]
+        found.append((path, json.dumps(sent).encode(), json.dumps(reply).encode()))
     with suppress(pytest.skip.Exception):
         for each in traffic.exchanges():
             sent, reply = (each["request_body"] or "").encode(), (each.get("response_body") or "").encode()
