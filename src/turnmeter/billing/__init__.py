@@ -51,10 +51,11 @@ def bill(call: Call, prices: PriceList | None = None) -> Bill:
         if unlisted := rules.unlisted_item(part, rate):
             items.append(unlisted)
             estimate += _ITEM_USD if unlisted.endswith("searches") else costs[-1]  # a dearer rate is about double
-    model, item = min(models, default=None), call.unpriced_item or min(items, default=None)
+    model, item = min(models) if models else None, call.unpriced_item or (min(items) if items else None)
     if incomplete := rules.cost_missing(call, own, missing, model, item):
         estimate += _estimate_usd(call, usage, own if own.by_token else HIGH_RATE, missing)
-    return Bill(sum(costs) if costs else None, incomplete, missing, model, item, sum(costs) + estimate)
+    known = sum(costs)
+    return Bill(known if costs else None, incomplete, missing, model, item, known + estimate)
 
 
 def tokens(call: Call) -> int:

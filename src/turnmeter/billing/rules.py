@@ -80,40 +80,48 @@ def input_usd(usage: Usage, rate: Rate) -> float:
     """Each part is capped at what is left of its whole, since providers report impossible counts."""
     whole = usage.input_tokens or 0
     read = min(usage.cache_read_tokens or 0, whole)
-    read_audio = min(usage.cache_read_audio_tokens or 0, read)
-    read_image = min(usage.cache_read_image_tokens or 0, read - read_audio)
     written = min(usage.cache_write_tokens or 0, whole - read)
-    written_long = min(usage.cache_write_1h_tokens or 0, written)
-    fresh = whole - read - written
-    audio = min(max((usage.input_audio_tokens or 0) - read_audio, 0), fresh)
-    image = min(max((usage.input_image_tokens or 0) - read_image, 0), fresh - audio)
+    as_text = (whole - read - written) * rate.input + read * rate.cache_read + written * rate.cache_write
+    media = (usage.input_audio_tokens or 0) + (usage.input_image_tokens or 0) + (usage.input_video_tokens or 0)
+    is_plain = media + (usage.cache_write_1h_tokens or 0) == 0
+    return (as_text + (0 if is_plain else input_surcharge(usage, rate, whole - read - written, read, written))) / 1e6
+
+
+def input_surcharge(usage: Usage, rate: Rate, fresh: int, read: int, written: int) -> float:
+    """For the tokens that have a rate of their own. The counts of audio and images include those that were cached."""
+    read_audio = min(usage.cache_read_audio_tokens or 0, usage.input_audio_tokens or 0, read)
+    read_image = min(usage.cache_read_image_tokens or 0, usage.input_image_tokens or 0, read - read_audio)
+    audio = min((usage.input_audio_tokens or 0) - read_audio, fresh)
+    image = min((usage.input_image_tokens or 0) - read_image, fresh - audio)
     video = min(usage.input_video_tokens or 0, fresh - audio - image)
     return (
-        fresh * rate.input
-        + audio * (rate.input_audio - rate.input)
+        audio * (rate.input_audio - rate.input)
         + image * (rate.input_image - rate.input)
         + video * (rate.input_video - rate.input)
-        + read * rate.cache_read
         + read_audio * (rate.cache_read_audio - rate.cache_read)
         + read_image * (rate.cache_read_image - rate.cache_read)
-        + written * rate.cache_write
-        + written_long * (rate.cache_write_1h - rate.cache_write)
-    ) / 1e6
+        + min(usage.cache_write_1h_tokens or 0, written) * (rate.cache_write_1h - rate.cache_write)
+    )
 
 
 def output_usd(usage: Usage, rate: Rate) -> float:
+    media = (usage.output_audio_tokens or 0) + (usage.output_image_tokens or 0) + (usage.output_video_tokens or 0)
+    is_plain = media == 0 and rate.reasoning == rate.output
+    return ((usage.output_tokens or 0) * rate.output + (0 if is_plain else output_surcharge(usage, rate))) / 1e6
+
+
+def output_surcharge(usage: Usage, rate: Rate) -> float:
     whole = usage.output_tokens or 0
     audio = min(usage.output_audio_tokens or 0, whole)
     image = min(usage.output_image_tokens or 0, whole - audio)
     video = min(usage.output_video_tokens or 0, whole - audio - image)
     reasoning = min(usage.reasoning_tokens or 0, whole - audio - image - video)
     return (
-        whole * rate.output
-        + audio * (rate.output_audio - rate.output)
+        audio * (rate.output_audio - rate.output)
         + image * (rate.output_image - rate.output)
         + video * (rate.output_video - rate.output)
         + reasoning * (rate.reasoning - rate.output)
-    ) / 1e6
+    )
 
 
 def fees_usd(usage: Usage, rate: Rate) -> float:

@@ -54,7 +54,6 @@ def priced(calls: str) -> str:
     model = f"CASE WHEN parts.event_id IS NULL THEN {_unpriced_model(missing)} ELSE parts.unpriced_model END"
     unlisted = translate(rules.unlisted_item, _USAGE, _RATE)
     item = f"coalesce(billed.unpriced_item, CASE WHEN parts.event_id IS NULL THEN {unlisted} ELSE parts.item END)"
-    # A cost is multiplied by a CASE, since DuckDB computes repeated terms once only outside of one.
     return f"""
         SELECT * EXCLUDE (fees_usd, settled_usd), coalesce(settled_usd, input_usd + output_usd + fees_usd) AS cost_usd
         FROM (
