@@ -9,6 +9,6 @@ from turnmeter import prices
 @pytest.fixture(autouse=True)
 def cache_prices(data_dir):
     Path("turnmeter.toml").write_text(CACHE_PRICES)
-    prices._price_list.cache_clear()
+    prices.configured.cache_clear()
     yield
-    prices._price_list.cache_clear()
+    prices.configured.cache_clear()

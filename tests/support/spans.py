@@ -101,4 +101,6 @@ def sample():
         call(-10, (74, 7), span_id="7", response_id="streamed", instrumentor="sdk", **told),
         call(-9.9, (74, 7), span_id="8", instrumentor="gateway", duration_ms=100.0, **told | apart),
         turn(-10, span_id="9", **apart),
+        call(-20.5, None, span_id="a", instrumentor="logfire.openai", **told),
+        call(-19.95, (73, 7), span_id="b", instrumentor="logfire.openai", duration_ms=0.0, **told),
     ]

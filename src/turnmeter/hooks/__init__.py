@@ -22,6 +22,7 @@ _STANDARD_HOOKS = {
     "asyncio.queues": "inputs.hook_asyncio_queue",
     "multiprocessing.queues": "inputs.hook_process_queues",
     "socket": "inputs.hook_socket",
+    "http.client": "http_client.hook",
     "http.server": "inputs.hook_http_server",
     "subprocess": "inputs.hook_subprocess",
 }

@@ -21,7 +21,6 @@ FILES = {name: name for name in _NAMESAKES} | {
     "fastmcp": "mcp",
     "google.adk": "google_adk",
     "google.genai": "google_genai",
-    "http.client": "http_client",
     "httpx2": "httpx",
     "langchain": "langchain",
     "langchain_core": "langchain",

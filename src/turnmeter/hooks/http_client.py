@@ -4,7 +4,6 @@ from types import ModuleType
 from typing import Any
 
 from turnmeter.hooks.patches import before
-from turnmeter.recorder.libraries import Library
 from turnmeter.recorder.live import writer
 from turnmeter.wire.evidence import Evidence, weigh
 from turnmeter.wire.routes import POLL, RESULTS, find_route, read_request
@@ -23,8 +22,5 @@ def _notice(connection: Any, method: str, url: str, body: Any = None, headers: A
         writer.not_observed("urllib", "A model that is called through urllib.request or http.client")
 
 
-def _hook(client: ModuleType) -> None:
+def hook(client: ModuleType) -> None:
     before(client.HTTPConnection, "request", _notice)
-
-
-LIBRARY = Library(tried="Python 3.11", hooks={"http.client": _hook})
