@@ -25,6 +25,7 @@ FILES = {name: name for name in _NAMESAKES} | {
     "langchain": "langchain",
     "langchain_core": "langchain",
     "llama_index": "llama_index",
+    "sse_starlette": "starlette",
     "werkzeug": "flask",
 }
 _SEEN_THROUGH_THE_PROXY = ("codex", "gemini_cli", "vercel_ai")
