@@ -219,6 +219,23 @@ def test_a_prefix_past_its_lifetime_has_probably_expired(sdk, provider, recorded
     assert recorded.column("cache_break") == [None, None, "probably_expired"]
 
 
+def test_a_lifetime_runs_from_the_start_of_the_last_request(provider, recorded, idle):
+    thread = Thread(provider, "anthropic")
+    thread.usage, answer = USAGE["anthropic"], provider.answer
+    provider.answer = lambda request: idle(240) or answer(request)
+    thread.say(), idle(120), thread.say()
+    assert recorded.column("cache_break") == [None, "probably_expired"]
+
+
+@pytest.mark.parametrize(("long", "seconds", "expired"), [(0, 1700, False), (0, 1900, True), (5000, 40_000, False)])
+def test_openais_cache_lasts_longer_where_it_reports_writes(provider, recorded, idle, long, seconds, expired):
+    thread = Thread(provider, "responses")
+    written = {"cached_tokens": 0, "cache_write_tokens": 5000, "cache_write_tokens_details": {"ttl_12h_tokens": long}}
+    thread.usage, thread.model = {"input_tokens": 5005, "output_tokens": 9, "input_tokens_details": written}, "gpt-6"
+    thread.say(), idle(seconds), thread.say()
+    assert recorded.column("cache_break") == [None, "probably_expired" if expired else None]
+
+
 def test_expiry_is_told_while_other_conversations_keep_the_opening_warm(provider, recorded, idle):
     thread = Thread(provider, "anthropic")
     thread.usage = USAGE["anthropic"]

@@ -9,6 +9,7 @@ from turnmeter import launch, segments, settings
 from turnmeter.budgets import Budget, configured_budgets
 from turnmeter.cli.limits import alert_only_option, budget_options
 from turnmeter.errors import TurnmeterError
+from turnmeter.secret import secret_for_run
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -22,8 +23,8 @@ def command(program: tuple[str, ...], proxy: bool, budget: Budget | None, quiet:
     _check_settings()
     run_id = segments.new_run_id()
     proxying = _proxy(budget, run_id) if proxy else nullcontext({})
-    with proxying as base_urls, NamedTemporaryFile(prefix="turnmeter-") as state:
-        environment = launch.environment(run_id, budget) | base_urls | {"TURNMETER_STATE_FILE": state.name}
+    with proxying as base_urls, NamedTemporaryFile(prefix="turnmeter-") as state, secret_for_run() as secret:
+        environment = launch.environment(run_id, budget) | base_urls | secret | {"TURNMETER_STATE_FILE": state.name}
         try:
             status = launch.run(program, environment)
         except OSError as error:

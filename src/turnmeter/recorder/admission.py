@@ -168,7 +168,8 @@ class Admission:
 
 
 def _follow(earlier: Step, step: Step, prompt: Prompt, why: Why) -> None:
-    step.conversation_id, step.cache_seconds = earlier.conversation_id, earlier.cache_seconds
+    step.conversation_id = earlier.conversation_id
+    step.cache_seconds, step.cache_expires = earlier.cache_seconds, earlier.cache_expires
     if why.cause in ("transport_retry", "resend"):
         step.prefix = earlier.prefix  # a failed attempt cached nothing
     else:

@@ -39,6 +39,8 @@ class Causes:
 
         dropped = conversations.asked_again_by(step, prompt) if step.before_note else None
         earlier = dropped or conversations.answered_by(step, prompt, turn)
+        if earlier is None and conversations.of_other_workers and prompt.reply:
+            earlier = conversations.of_other_workers.answered_by(step, prompt, now)
         same = conversations.sent_again_by(step) if rejected or step.structured else None
         if rejected:
             return Why("reask", same or earlier, rejected.error_type, rejected.layer)

@@ -10,8 +10,13 @@ def timestamp() -> float:
     return time.time_ns() // 1000 / 1e6
 
 
+def monotonic() -> float:
+    """Looked up each time, so that it follows a program's tests when they move the clock."""
+    return time.monotonic()
+
+
 class Clock(Struct, frozen=True, gc=False):
-    monotonic: Callable[[], float] = time.monotonic
+    monotonic: Callable[[], float] = monotonic
     timestamp: Callable[[], float] = timestamp  # seconds since the Unix epoch
 
 

@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
@@ -44,7 +43,7 @@ _command_at = float("-inf")
 def note_command() -> None:
     """Not kept by context, since agents run their commands on other threads."""
     global _command_at
-    _command_at = time.monotonic()
+    _command_at = recorder.clock.monotonic()
 
 
 def this_thread() -> Hashable:
@@ -98,7 +97,7 @@ def _is_over(scope: Scope) -> bool:
         return scope.left
     linger_seconds = LINGER_SECONDS if scope.linger_seconds is None else scope.linger_seconds
     # Work that is still running in a stopped turn must not escape the budget.
-    return time.monotonic() - closed_at >= max(linger_seconds, LINGER_SECONDS if scope.turn.stopped else 0)
+    return recorder.clock.monotonic() - closed_at >= max(linger_seconds, LINGER_SECONDS if scope.turn.stopped else 0)
 
 
 def innermost(one: Scope | None, other: Scope | None) -> Scope | None:
@@ -137,12 +136,12 @@ def working_turn() -> tuple[Turn | None, str | None]:
 def repeat_refusal(error: Exception) -> None:
     """Called where a library may have swallowed a refusal, and be raising `error` in its place."""
     turn, _ = working_turn()
-    if turn and turn.stopped and time.monotonic() - turn.failed_at < _JUST_FAILED_SECONDS:
+    if turn and turn.stopped and recorder.clock.monotonic() - turn.failed_at < _JUST_FAILED_SECONDS:
         raise BudgetExceeded(*turn.stopped.args) from error
 
 
 def refuse_retry() -> None:
     """Called where a library is about to sleep and try again: a retry that would be refused is refused now."""
     turn, agent = working_turn()
-    if turn and time.monotonic() - turn.failed_at < _JUST_FAILED_SECONDS:
+    if turn and recorder.clock.monotonic() - turn.failed_at < _JUST_FAILED_SECONDS:
         turn.refuse_if_spent(agent)

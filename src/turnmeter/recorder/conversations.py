@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from itertools import islice
 
+from turnmeter.recorder.exchanges import Exchanges
 from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt
 from turnmeter.recorder.steps import Step
 from turnmeter.recorder.turns import Turn
@@ -33,9 +34,18 @@ class Conversations:
         self._aliases: _Index = {}  # by an earlier part, for histories that will not keep what came after it
         self._by_id: dict[str, Step] = {}
         self._steps: deque[Step] = deque()
+        self.of_other_workers: Exchanges | None = None
 
     def clear(self) -> None:
-        for held in vars(self).values():
+        for held in (
+            self.failures,
+            self.waiting,
+            self.summaries,
+            self._successes,
+            self._aliases,
+            self._by_id,
+            self._steps,
+        ):
             held.clear()
 
     def add(self, step: Step) -> None:
@@ -54,6 +64,8 @@ class Conversations:
             self.waiting[step] = None
             if len(self.waiting) > _MAX_WAITING:
                 self.stop_waiting(next(iter(self.waiting)))
+        if self.of_other_workers and step.opening and not step.tool_calls:
+            self.of_other_workers.add(step)
         self._steps.append(step)
         if len(self._steps) > MAX_STEPS:
             self._forget(self._steps.popleft())

@@ -12,6 +12,7 @@ from turnmeter.recorder.attempts import Attempt
 from turnmeter.recorder.clock import Clock
 from turnmeter.recorder.conversations import Conversations
 from turnmeter.recorder.endpoints import Doubt, Endpoint, Endpoints
+from turnmeter.recorder.exchanges import Exchanges
 from turnmeter.recorder.late_bills import LateBills
 from turnmeter.recorder.libraries import Libraries
 from turnmeter.recorder.long_bodies import MIN_BYTES, LongBodies
@@ -118,6 +119,10 @@ class Recorder:
         elif request.api not in NO_CALLS:
             self._admission.admit_call(attempt, prompt, headers, caller)
         request.parts, request.tools = [], ABSENT  # the text is not needed again
+
+    def share_conversations(self, secret: str | None) -> None:
+        """With the machine's other workers that have this secret."""
+        self._conversations.of_other_workers = Exchanges(secret, self.turns) if secret else None
 
     def wind_up(self) -> None:
         """Record what is still in flight as cancelled, and forget the conversations and endpoints."""

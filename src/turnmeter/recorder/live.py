@@ -10,6 +10,7 @@ from turnmeter.otlp.options import configured
 from turnmeter.recorder import process
 from turnmeter.recorder.clock import Clock
 from turnmeter.recorder.core import Recorder
+from turnmeter.secret import workers_secret
 
 recorder = Recorder(Clock())
 writer = recorder.writer
@@ -22,6 +23,7 @@ def configure(more_budgets: Sequence[Budget] = ()) -> None:
     """Apply the settings: budgets, alerts, and the live exporter if the user asked for it."""
     recorder.turns.set_budgets([*configured_budgets(), *more_budgets])
     recorder.alerts.configure()
+    recorder.share_conversations(workers_secret())
     _exporting.close()
     options = configured()
     recorder.turns.follows_traces = bool(options.endpoint or options.record_traces)
@@ -34,6 +36,7 @@ def configure(more_budgets: Sequence[Budget] = ()) -> None:
 def _forked() -> None:
     process.reseed()
     recorder.disown_parent()
+    recorder.share_conversations(workers_secret())
 
 
 os.register_at_fork(after_in_child=_forked)

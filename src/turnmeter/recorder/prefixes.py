@@ -8,7 +8,9 @@ from turnmeter.recorder.steps import Prefix, Step
 from turnmeter.wire.request import SYSTEM
 
 _MAX_ENTRIES = 4096
-_SHORT_LIFETIME_SECONDS, _LONG_LIFETIME_SECONDS = 300, 3600
+# A cache's short and long lifetimes, which run from the start of the last request that used it.
+_LIFETIME_SECONDS = 300, 3600  # https://platform.claude.com/docs/en/build-with-claude/prompt-caching
+_OPENAI_LIFETIME_SECONDS = 1800, 43_200  # where it reports writes: `PromptCacheOptions.ttl` in the openai SDK
 _AUTOMATIC_CACHE_TOKENS = 1024
 _VARYING = b"0123456789abcdef"  # what clocks, counters and ids are made of
 
@@ -81,21 +83,28 @@ def _compare_history(step: Step, prompt: Prompt, earlier: Step, history: bytes) 
 
 def note_cache_use(step: Step, call: Call, usage: Usage) -> None:
     """Note how long the provider probably keeps this call's prefix, and whether it had let the last one go."""
-    if step.cache_seconds and _has_expired(step, call, usage):
+    if step.cache_seconds is None and not (usage.cache_read_tokens or usage.cache_write_tokens or _is_large(usage)):
+        return
+    started = step.ended - (call.duration_ms or 0) / 1000
+    if started > step.cache_expires and not call.cache_break and _was_missed(step, call, usage):
         call.cache_break = "probably_expired"
+    is_openai = usage.cache_write_tokens is not None and (call.model or "").rpartition("/")[2].startswith("gpt-")
+    short, long = _OPENAI_LIFETIME_SECONDS if is_openai else _LIFETIME_SECONDS
     if usage.cache_write_1h_tokens:
-        step.cache_seconds = _LONG_LIFETIME_SECONDS
+        step.cache_seconds = long
     elif usage.cache_read_tokens or usage.cache_write_tokens:
-        step.cache_seconds = step.cache_seconds or _SHORT_LIFETIME_SECONDS
+        step.cache_seconds = step.cache_seconds or short
     else:  # providers that cache automatically report reads, but no writes
-        large = (usage.input_tokens or 0) >= _AUTOMATIC_CACHE_TOKENS
-        automatic = large and usage.cache_write_tokens is None and usage.cache_read_tokens is not None
-        step.cache_seconds = _SHORT_LIFETIME_SECONDS if automatic else None
+        automatic = _is_large(usage) and usage.cache_write_tokens is None and usage.cache_read_tokens is not None
+        step.cache_seconds = short if automatic else None
+    step.cache_expires = started + (step.cache_seconds or float("inf"))
 
 
-def _has_expired(step: Step, call: Call, usage: Usage) -> bool:
+def _is_large(usage: Usage) -> bool:
+    return (usage.input_tokens or 0) >= _AUTOMATIC_CACHE_TOKENS
+
+
+def _was_missed(step: Step, call: Call, usage: Usage) -> bool:
     """Some of it may still be read, since other conversations keep the catalog and the system prompt warm."""
-    if call.cache_break or (call.wait_ms or 0) <= (step.cache_seconds or 0) * 1000:
-        return False
     read_chars = (usage.cache_read_tokens or 0) / (usage.input_tokens or 1) * step.prompt_chars
     return read_chars <= call.stable_prefix_chars / 2

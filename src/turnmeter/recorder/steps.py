@@ -38,6 +38,7 @@ class Step(Struct, gc=False, eq=False):
     summariser: bool = False
     prefix: Prefix = (None, None, 0)
     cache_seconds: float | None = None  # how long the provider keeps its prefix, if it cached any
+    cache_expires: float = float("inf")
 
     ended: float = 0.0
     failure: str | None = None
