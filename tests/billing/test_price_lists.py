@@ -72,6 +72,13 @@ def test_an_update_reprices_history_and_keeps_what_it_lacks(provider, from_url):
     assert len(provider.requests) == from_url
 
 
+def test_a_listed_model_with_half_its_rates_is_a_lower_bound():
+    Path("list.json").write_text(json.dumps(LIST).replace('"input_mtok": 7', '"input_mtok": null'))
+    turnmeter("prices", "update", "list.json")
+    write(call(model="next-year"))
+    assert sql("SELECT unpriced_item FROM calls WHERE cost_missing") == [{"unpriced_item": "input_rates"}]
+
+
 @pytest.mark.parametrize("reply", [Raw([b"<html>"]), plain([]), plain({"models": 1}), plain([{}]), plain(LIST, 404)])
 def test_a_bad_update_is_refused_and_changes_nothing(provider, data_dir, reply):
     provider.play(reply)

@@ -41,6 +41,8 @@ class Public:
         rates = dict(listed or second.rates)
         if not rates:
             return None
+        if "output" in rates and "input" not in rates:
+            lacking = "input_rates"
         if "input" in rates and second.rates.get("input"):
             scale = rates["input"] / second.rates["input"]
             rates = {kind: rate * scale for kind, rate in second.rates.items() if kind.startswith("cache")} | rates
