@@ -126,7 +126,7 @@ def test_a_late_zero_leaves_a_chat_streams_counts(provider, recorded):
     ("api", "reply", "error_type"),
     [
         *(("chat", chat(finish=why), why) for why in ("network_error", "insufficient_system_resource", "abort")),
-        ("anthropic", message(stop_reason="server_timeout"), "server_timeout"),
+        ("anthropic", message(stop_reason="schema_enforcement_failed"), "schema_enforcement_failed"),
         ("gemini", generated(finishReason="MALFORMED_FUNCTION_CALL"), "MALFORMED_FUNCTION_CALL"),
         ("gemini", generated(finishReason=9, usage={"trafficType": 1}), "MALFORMED_FUNCTION_CALL"),
         ("converse", converse(stopReason="malformed_model_output"), "malformed_model_output"),

@@ -21,8 +21,10 @@ _is_identifier = re.compile(r"[A-Za-z0-9_.:/-]{1,64}").fullmatch
 _is_response_id = re.compile(r"[\w.:/=+-]{1,128}", re.ASCII).fullmatch
 # Reasons for stopping that mean a failure: Zhipu's network_error, DeepSeek's insufficient_system_resource, vLLM's
 # abort, Cohere's TIMEOUT, Bedrock's malformed_tool_use and Gemini's MALFORMED_FUNCTION_CALL are among them.
+# Anthropic's server_timeout is not: like pause_turn, it is a pause that the program resumes.
 _FAILURE = re.compile(
-    "error|fail|time_?out|timed_out|abort|overload|unavailable|insufficient|malformed|unexpected_|missing_", re.I
+    "error|fail|(?<!server_)timeout|timed_out|abort|overload|unavailable|insufficient|malformed|unexpected_|missing_",
+    re.IGNORECASE,
 )
 
 
