@@ -97,7 +97,7 @@ class _Usage(Struct, gc=False):
     def tokens(self) -> Usage:
         read, written = self.cache_read_input_tokens, self.cache_creation_input_tokens
         return Usage(
-            input_tokens=None if self.input_tokens is None else self.prompt_tokens(),
+            input_tokens=None if self.input_tokens is None else self.input_tokens + (read or 0) + (written or 0),
             output_tokens=self.output_tokens,
             cache_read_tokens=read,
             cache_write_tokens=written,

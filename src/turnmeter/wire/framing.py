@@ -148,12 +148,3 @@ class Opaque(Whole):
 
     def end(self) -> None:
         pass
-
-
-def choose_framing(start: bytes, line_per_document: bool, may_be_opaque: bool) -> type[Whole]:
-    """By how the body starts, since content types are often wrong or missing."""
-    if (first := start[:1]) == b"{":
-        return Lines if line_per_document else Whole
-    if may_be_opaque:
-        return Lines if start.startswith((b"data:", b"event:")) else Opaque
-    return AwsFrames if first == b"\0" else Array if first == b"[" else Lines

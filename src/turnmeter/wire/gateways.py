@@ -10,9 +10,9 @@ from turnmeter.wire.reply import Reply
 
 # A hit is a replay from the gateway's own cache, with the first call's usage and no charge.
 _CACHE_STATUSES = (
-    "cf-aig-cache-status",  # https://developers.cloudflare.com/ai-gateway/features/caching/
+    "cf-aig-cache-status",  # https://github.com/cloudflare/cloudflare-docs/pull/15170
     "helicone-cache",  # https://docs.helicone.ai/features/advanced-usage/caching
-    "x-cache-status",  # https://developer.konghq.com/plugins/ai-semantic-cache/
+    "x-cache-status",  # any caching proxy, such as nginx or Kong
     "x-openrouter-cache-status",  # https://openrouter.ai/docs/guides/features/response-caching
     "x-portkey-cache-status",  # https://portkey.ai/docs/product/ai-gateway/cache-simple-and-semantic
 )

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.json import decode
 
 from turnmeter.wire.compression import Decompress, decompressor
-from turnmeter.wire.framing import MAX_DOCUMENT_BYTES, UNREADABLE, Lines, Opaque, Whole, choose_framing
+from turnmeter.wire.framing import MAX_DOCUMENT_BYTES, UNREADABLE, Array, AwsFrames, Lines, Opaque, Whole
 from turnmeter.wire.reply import Reply, error_type, identifier
 from turnmeter.wire.request import Request
 from turnmeter.wire.routes import reply_class
@@ -60,10 +60,15 @@ class Response(Struct, gc=False):
         return type(self._framing) is Opaque
 
     def _choose_framing(self, start: bytes) -> Whole:
+        """By how the body starts, since content types are often wrong or missing."""
         reply = self.reply
-        framing = choose_framing(
-            start, reply.always_lines or (self.stream and reply.streams_lines), reply.may_be_opaque
-        )
+        framing: type[Whole]
+        if (first := start[:1]) == b"{":
+            framing = Lines if reply.always_lines or (self.stream and reply.streams_lines) else Whole
+        elif reply.may_be_opaque:
+            framing = Lines if start.startswith((b"data:", b"event:")) else Opaque
+        else:
+            framing = AwsFrames if first == b"\0" else Array if first == b"[" else Lines
         if framing is Lines:
             self.stream = True
         elif framing is Opaque:
