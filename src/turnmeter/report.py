@@ -51,6 +51,7 @@ class Report(Struct, kw_only=True):
     findings: list[Finding] = []
     tables: list[Table] = []
     notes: list[str] = []
+    figures: dict[str, Any] = {}  # for scripts, at the top level of the JSON
     findings_last: bool = False  # a receipt opens with its items
 
 

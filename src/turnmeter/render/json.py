@@ -14,6 +14,7 @@ def document(report: Report) -> dict[str, Any]:
     return {
         "title": report.title,
         "summary": report.summary,
+        **report.figures,
         "findings": report.findings,
         "tables": {
             table.name: {"title": table.title, "note": table.note, "rows": table.rows} for table in report.tables
