@@ -1,33 +1,43 @@
-"""How fast `ship` is, and `report` on ClickHouse beside DuckDB, over the same events.
+"""How fast `ship` is, and reading on ClickHouse, beside another release.
 
-    python benchmarks/clickhouse.py [--calls 1000000] [--keep DIRECTORY]
+    python benchmarks/clickhouse.py --release OTHER/bin/python [--calls 1000000] [--keep DIRECTORY]
 
-ClickHouse is chdb, in the command's own process, so there is no network and its start-up is counted.
-Commands are timed whole. Each reading is the best of three.
+ClickHouse is chdb, in the command's own process, so there is no network and its start-up is counted. Commands are timed
+whole, as `reading.py` times them, and a few hundred new calls are shipped before each.
 """
 
+import sys
 import tempfile
 from pathlib import Path
 
-import duckdb
-from reading import command, data_options, generate
+from reading import Install, Timing, chats, copies, data_options, median, say
 
 
-def measure(root: Path, calls: int, url: str) -> None:
-    if not root.exists():
-        generate(root, calls)
-    command(root, "sql", "select 1", repeats=1)  # compacts
-    [(events,)] = duckdb.execute(f"SELECT sum(num_rows) FROM parquet_file_metadata('{root}/parquet/*/*')").fetchall()
-    seconds, _ = command(root, "ship", url, repeats=1)
-    print(f"{calls:,} calls: ship {events:,} events in {seconds:.2f} s, {events / seconds:,.0f} a second")
-    print(f"  ship, with nothing new {command(root, 'ship', url)[0]:6.2f} s")
-    for arguments in (["report"], ["report", "--run", "latest"], ["show"]):
-        local, remote = (command(root, *arguments, "--clickhouse", place)[0] for place in ("off", url))
-        print(f"  {' '.join(arguments):22} {remote:6.2f} s, {remote / local:4.1f} x DuckDB's {local:.2f} s")
+def url(install: Install) -> str:
+    return f"chdb://{install.root}-clickhouse"
+
+
+def timed(install: Install, *arguments: str, new_calls: int = 300) -> Timing:
+    def read(_: int) -> Timing:
+        install.run("ship", url(install))
+        return install.run(*arguments, "--clickhouse", url(install))
+
+    return median(install, read, new_calls)
+
+
+def measure(installs: list[Install]) -> None:
+    for each in installs:
+        each.run("sql", "select 1")  # compacts
+    say("ship", [each.run("ship", url(each)) for each in installs])
+    say("first report", [each.run("report", "--clickhouse", url(each)) for each in installs])
+    say("report, with nothing new", [timed(each, "report", new_calls=0) for each in installs])
+    for arguments in (["report"], ["report", "--run", "latest"], ["show"], ["sql", "select sum(cost_usd) from calls"]):
+        say(" ".join(arguments)[:36], [timed(each, *arguments) for each in installs])
 
 
 if __name__ == "__main__":
     options = data_options(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
-        for calls in (20, options.calls):
-            measure(Path(options.keep or scratch, f"large-{calls}"), calls, f"chdb://{scratch}/clickhouse-{calls}")
+        source = chats(options.keep or Path(scratch), options.calls)
+        with copies(source, [sys.executable, *filter(None, [options.release])]) as installs:
+            measure(installs)

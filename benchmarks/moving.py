@@ -15,7 +15,7 @@ import time
 from datetime import UTC, datetime
 from pathlib import Path
 
-from reading import generate
+from traffic import generate
 
 BASELINE = "import duckdb; duckdb.sql(\"COPY (FROM read_json('events.log', sample_size = -1)) TO 'bare.parquet'\")"
 START = 1_780_000_000

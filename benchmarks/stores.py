@@ -13,7 +13,8 @@ from itertools import count
 from pathlib import Path
 
 from msgspec.structs import replace
-from reading import command, data_options, generate, turn_events
+from reading import command, data_options
+from traffic import generate, turn_events
 
 from turnmeter.events.base import Event
 from turnmeter.events.calls import Call

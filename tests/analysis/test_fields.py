@@ -111,7 +111,7 @@ def printed(events, folder, monkeypatch):
     write(*events)
     with Store.open() as store:
         yield text(analysis.report(store))
-        if store.query("SELECT 1 FROM turn_mentions LIMIT 1"):
+        if store.query("SELECT 1 FROM turns LIMIT 1"):
             yield text(analysis.receipt(store))
 
 

@@ -141,11 +141,11 @@ def test_a_bad_option_is_named(option):
 def test_the_summary_covers_one_run():
     write(call(), call(1, cause="reask"), call(9, turn_id="t2", run_id="later"))
     write(event(Gap, run_id="unseen", kind="not_observed", reason="grpc"))
-    shown = text(analysis.summary(RUN))
+    shown = text(analysis.run_summary(RUN))
     assert shown.startswith("turnmeter: 1 turn   2 calls (1 repeat)   $0.4000\n200 tokens in, 20 out\n\n1. Answers")
     assert f"turnmeter report --run {RUN}" in shown
-    assert [finding.rule for finding in analysis.summary("unseen").findings] == ["not_observed"]
-    assert analysis.summary("silent") is None
+    assert [finding.rule for finding in analysis.run_summary("unseen").findings] == ["not_observed"]
+    assert analysis.run_summary("silent") is None
 
 
 @pytest.mark.parametrize(

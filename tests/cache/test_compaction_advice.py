@@ -17,7 +17,7 @@ from support.events import T0, write
 from support.provider import Raw
 
 import turnmeter
-from turnmeter.analysis.break_even import Context, payback, turn_usd
+from turnmeter.analysis.topics.cache.break_even import Context, payback, turn_usd
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.calls import Compaction
 

@@ -1,6 +1,7 @@
 """The commands, over HTTP, on a machine that has no data of its own."""
 
 import json
+import random
 import re
 import shutil
 import subprocess
@@ -10,17 +11,20 @@ from pathlib import Path
 import duckdb
 import pytest
 from support import deliveries, spans, turnmeter
+from support.cache import CACHE_PRICES
 from support.clickhouse import PASSWORD
 from support.clients import ask, openai_client, user
 from support.events import PRICES, call, event, turn, write
 from support.planted import MARKER, assert_no_marker, text
 from support.provider import Say
 from support.serving import serving
+from support.traffic_model import answers, traffic
 
 from turnmeter import analysis
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.calls import Amendment, Compaction, ToolResult, Usage
 from turnmeter.store import Filter, Store, export
+from turnmeter.store.cache import slices
 from turnmeter.store.clickhouse.address import PASSWORD_VARIABLE, Address
 from turnmeter.store.clickhouse.shipping import ship
 
@@ -106,16 +110,34 @@ def test_check_does_not_pass_on_another_run_when_this_machines_is_not_shipped(sh
     assert "mine" in turnmeter("check", "--max-calls", "9", "--clickhouse", shipped.url).stdout
 
 
-def test_what_comes_back_does_not_grow_with_the_calls(server, data_dir):
+def test_what_comes_back_for_a_report_does_not_grow_with_the_calls(server, data_dir, monkeypatch):
+    """Both in one slice, and above the size at which percentiles are exact."""
+    monkeypatch.setattr(slices, "SMALLEST", 10**6)
     received = []
-    for turns in (range(100), range(100, 20_000)):
-        write(*(call(number, (number + 1, 5), turn_id=f"t{number}") for number in turns))
+    for turns in (range(11_000), range(11_000, 44_000)):
+        write(*(call(number % 600 + number / 10**6, (number + 1, 5), turn_id=f"t{number}") for number in turns))
+        ship(Address.parse(server.url), data_dir)
+        server.bytes_sent = 0
+        with Store.open(clickhouse=server.url) as store:
+            assert analysis.report(store).tables[0].rows[0]["calls"] == turns.stop
+        received.append(server.bytes_sent)
+    assert received[1] < 1.2 * received[0]
+
+
+def test_building_bit_by_bit_there_gives_what_building_from_scratch_does_here(server, data_dir, monkeypatch, caplog):
+    Path("turnmeter.toml").write_text(PRICES + CACHE_PRICES)
+    rng = random.Random(5)
+    events = traffic(rng, 40)
+    late = rng.sample(events[1:], 4)
+    monkeypatch.setattr(slices, "SMALLEST", 25)
+    for some in ([each for each in events if each not in late], late):
+        write(*some)
         ship(Address.parse(server.url), data_dir)
         with Store.open(clickhouse=server.url) as store:
-            server.bytes_sent = 0
-            assert analysis.report(store).tables[0].rows[0]["calls"] == turns.stop
-            received.append(server.bytes_sent)
-    assert received[1] < 1.2 * received[0]
+            there = answers(store) if some is late else None
+    monkeypatch.setattr(slices, "SMALLEST", 10**6)
+    with Store.open() as store:
+        assert (there, caplog.text) == (answers(store), "")
 
 
 def test_no_content_is_shipped(server, provider, recorded, data_dir):

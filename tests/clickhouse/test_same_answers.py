@@ -1,4 +1,4 @@
-"""Every reading gives the same JSON on both engines. A query that does not translate fails here."""
+"""Every reading gives the same JSON on both engines. One of our queries that does not translate fails here."""
 
 import json
 import re
@@ -9,19 +9,20 @@ from support import ROOT, fleet
 from support.events import T0, write
 
 from turnmeter import analysis
+from turnmeter.analysis import lists
 from turnmeter.analysis.anonymity import hide_names
 from turnmeter.analysis.comparison import compare
+from turnmeter.analysis.dashboard import dashboard, pictured_receipt
 from turnmeter.analysis.gate import check
 from turnmeter.analysis.metrics import sums_by_day
-from turnmeter.analysis.pictures import dashboard, pictured_receipt
-from turnmeter.analysis.replay import Policy, replay
+from turnmeter.analysis.topics.team.replay import Policy, replay
 from turnmeter.budgets import Budget
 from turnmeter.errors import TurnmeterError
 from turnmeter.render.json import dumps
-from turnmeter.store import Filter, Grouping, Store, snapshot
+from turnmeter.store import Filter, Grouping, Store
 from turnmeter.store.clickhouse.address import Address
 from turnmeter.store.clickhouse.shipping import ship
-from turnmeter.store.views import VIEWS
+from turnmeter.store.selection import NAMES
 
 BUDGETS = [
     Budget(max_calls=3, max_usd=0.5),
@@ -32,6 +33,9 @@ READINGS = {
     "dashboard": lambda store: dashboard(store, receipts=0),
     "receipts": lambda store: [pictured_receipt(store, prefix) for prefix in ("t1", "cached", "6h1", None)],
     "report": analysis.report,
+    "groups": lambda store: analysis.report(store.where(Filter(), Grouping("week", "model"))),
+    "lists": lambda store: [lists.turns(store, "cost", 9), lists.sessions(store, "calls", 9)],
+    "session": lambda store: analysis.receipt(store, "s3a0"),
     "hidden names": lambda store: hide_names(analysis.report(store, ["team"]), store),
     "check": lambda store: check(store, BUDGETS),
     "check of failures": lambda store: check(store.where(Filter(turn="2cut")), BUDGETS),
@@ -56,13 +60,14 @@ def shipped(engine_path, tmp_path_factory):
 
 
 @pytest.fixture
-def same(shipped):
+def same(shipped, caplog):
     def answer(read, filter=None, by="turn"):
         answers = []
         for url in (None, shipped[1]):
             with Store.open(filter, Grouping(by), shipped[0], url) as store:
                 answers.append(dumps(read(store)))
         assert answers[1].splitlines() == answers[0].splitlines()
+        assert not caplog.text, "a query did not run on the server"
         return json.loads(answers[0])
 
     return answer
@@ -78,7 +83,12 @@ def test_every_table_and_finding_is_the_same(same):
 
 
 def test_every_view_has_the_same_number_of_rows(same):
-    counts = same(lambda store: {name: store.query(f"SELECT count(*) AS n FROM {name}")[0]["n"] for name in VIEWS})
+    counts = same(
+        lambda store: {
+            name: store.query(f"SELECT count(*) AS n FROM {name}")[0]["n"]
+            for name in sorted(NAMES - {"recorded_ids", "known_ids"})
+        }
+    )
     assert [name for name, rows in counts.items() if not rows] == []
 
 
@@ -91,8 +101,7 @@ def test_every_view_has_the_same_number_of_rows(same):
     ],
     ids=["run", "period", "agent"],
 )
-def test_filters_and_groups(same, filter, by, monkeypatch):
-    monkeypatch.setattr(snapshot, "FEW_CALLS", 0)  # as a large store is read
+def test_filters_and_groups(same, filter, by):
     assert same(analysis.report, filter, by)["tables"]
 
 
@@ -130,13 +139,23 @@ def test_typed_queries(same, query):
 @pytest.mark.parametrize(
     "query",
     [
-        "SUMMARIZE calls",
-        "COPY calls TO 'calls.csv'",
-        "FROM calls; FROM turns",
-        "FROM query_table('calls')",
-        "SELECT no FROM calls",
+        "SELECT column_name, count FROM (SUMMARIZE turns) ORDER BY 1",
+        "FROM calls; SELECT count(*) FROM turns",
+        "SELECT count(*) FROM query_table('calls')",
+        "SELECT count(*) FROM calls, turns, sessions WHERE calls.turn_id = turns.turn_id AND sessions.calls > 40",
+        "PIVOT (SELECT cause, outcome FROM calls) ON outcome IN ('ok', 'error') USING count(*) ORDER BY cause",
+        "SELECT list_sort(list_distinct(list(jaro_similarity(model, 'm')))) FROM calls",
     ],
 )
-def test_what_cannot_run_there_is_refused_and_not_answered_from_no_rows(shipped, query):
-    with pytest.raises(TurnmeterError), Store.open(clickhouse=shipped[1]) as store:
-        store.user_query(query)
+def test_what_the_server_cannot_run_is_answered_all_the_same(shipped, query):
+    answers = []
+    for url in (None, shipped[1]):
+        with Store.open(root=shipped[0], clickhouse=url) as store:
+            answers.append(store.user_query(query))
+    assert answers[0] == answers[1]
+    assert answers[0].rows
+
+
+def test_a_wrong_query_is_refused(shipped):
+    with pytest.raises(TurnmeterError, match="nonsense"), Store.open(root=shipped[0], clickhouse=shipped[1]) as store:
+        store.user_query("SELECT nonsense FROM calls")

@@ -45,7 +45,7 @@ def test_a_port_in_use_is_explained():
 
 def test_filters_are_values_and_never_sql():
     name = "o'brien' OR '1'='1 $x"
-    write(call(agent=name), call(agent="other", turn_id="t2"), call(agent="other", turn_id="t3"))
+    write(call(agent=name, labels={name: "a"}), call(agent="other", turn_id="t2"), call(agent="other", turn_id="t3"))
     with serving() as client:
         assert "<dt>calls</dt><dd>1</dd>" in client.get("/", params={"agent": name}).text
         for field in ("model", "run"):

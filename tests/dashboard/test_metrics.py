@@ -101,11 +101,10 @@ def test_a_failed_read_keeps_the_counters_and_says_so(data_dir):
     with serving() as client:
         assert samples(client)[FIRST_CALLS] == 1
         client.get("/")  # the server's own first reading is over
-        damaged = data_dir / "parquet/call/00000009-00000009.parquet"
-        damaged.write_text("not Parquet")
+        (in_the_way := data_dir / "parquet/gap").write_text("not a folder")
         during = samples(client)
         assert client.get("/").status_code == 500
-        damaged.unlink()
+        in_the_way.unlink()
         after = samples(client)
     assert [(found[FIRST_CALLS], found["read_success",]) for found in (during, after)] == [(1, 0), (1, 1)]
 

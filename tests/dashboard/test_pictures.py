@@ -7,7 +7,7 @@ import pytest
 from support.events import PRICES, call, event, failed, turn, write
 from support.hops import trip
 
-from turnmeter.analysis.pictures import dashboard, pictured_receipt
+from turnmeter.analysis.dashboard import dashboard, pictured_receipt
 from turnmeter.events.calls import ToolResult
 from turnmeter.events.turns import ToolRun
 from turnmeter.store import Store

@@ -66,14 +66,15 @@ def test_a_call_abandoned_at_another_time_or_size_is_not_taken_for_the_same():
     assert values("SELECT count(*) FROM calls") == [(3,)]
 
 
-def test_a_breach_that_both_saw_is_surplus_once():
+def test_a_breach_that_both_saw_counts_once():
     proxied = call(0, source="proxy", turn_id="p")
     ours, theirs, tighter = (
         event(Breach, turn_id=turn_id, limit="calls", allowed=allowed, stopped=False)
         for turn_id, allowed in [("t1", 2), ("p", 2), ("p", 1)]
     )
     write(call(0, proxy_event_id=proxied.event_id), proxied, ours, theirs, tighter)
-    assert set(values("FROM surplus_events")) == {(proxied.event_id,), (theirs.event_id,)}
+    assert values("SELECT source FROM calls") == [("hooks",)]
+    assert set(values("SELECT event_id FROM breach_events")) == {(ours.event_id,), (tighter.event_id,)}
 
 
 def test_findings_count_a_looping_turn_once(provider, recorded):
@@ -84,5 +85,5 @@ def test_findings_count_a_looping_turn_once(provider, recorded):
             reply = ask(client, messages=messages).choices[0].message
             messages += [reply, {"role": "tool", "tool_call_id": reply.tool_calls[0].id, "content": "pending"}]
     with Store.open() as store:
-        assert len(store.query("SELECT * FROM loops")) == 1
-        assert len(store.query("SELECT DISTINCT turn_id FROM turn_mentions")) == 1
+        assert len(store.query("SELECT * FROM selected_turns WHERE loop_times > 0")) == 1
+        assert len(store.query("SELECT DISTINCT turn_id FROM turns")) == 1

@@ -1,9 +1,9 @@
-"""Kills writers, compactors, readers and the OTLP receiver at random points, and checks every reading on the way.
+"""Kills writers, compactors, builders, readers and the OTLP receiver at random points, and checks every reading.
 
     python tests/reliability/soak.py [--kills 400] [--seed 0]
 
 A call is finished once its program has the reply, or its sender the acknowledgement. A reading must hold every call
-that was finished when it began, and no call twice.
+that was finished when it began, and no call twice. Its facts and roll-ups must agree with the record.
 """
 
 import argparse
@@ -32,9 +32,10 @@ from turnmeter import segments
 from turnmeter.cli.serve import command as serve_command
 from turnmeter.recorder import writer
 from turnmeter.store import Store
+from turnmeter.store.cache import slices
 
 # The longest that each lives, in seconds of an idle machine: a few rounds of its work.
-LIFETIMES = {"write": 0.8, "compact": 1.0, "read": 1.5, "serve": 1.5}
+LIFETIMES = {"write": 0.8, "compact": 1.0, "rebuild": 1.0, "read": 1.5, "serve": 1.5}
 
 
 class Soak:
@@ -50,6 +51,7 @@ class Soak:
         os.environ.update(TURNMETER_DIR=str(self.root), TURNMETER_SETTINGS="")
         tempfile.tempdir = str(folder)  # what killed readers leave behind goes with the folder
         segments.SEGMENT_BYTES, writer._CHECK_SECONDS = 8192, 0.02  # to rotate often
+        slices.SMALLEST, slices.LARGEST = 20, 200  # and to cut and merge slices
 
     def note_finished(self, *names):
         with self.finished_path.open("ab", buffering=0) as file:
@@ -77,6 +79,13 @@ class Soak:
         while True:
             with Store.open():
                 time.sleep(0.01)
+
+    def rebuild(self):
+        """As after an upgrade, or by someone who wants the space."""
+        while True:
+            (self.root / "cache" / "manifest").unlink(missing_ok=True)
+            with Store.open():
+                time.sleep(0.5)
 
     def read(self):
         while True:
@@ -107,6 +116,13 @@ class Soak:
         finished = self.finished()
         with Store.open() as store:
             rows = store.query("SELECT response_id, input_tokens FROM calls")
+            [sums] = store.query("""
+                SELECT
+                    (SELECT count(*) FROM call_events) AS recorded,
+                    (SELECT coalesce(sum(attempts), 0) FROM call_groups) AS calls,
+                    (SELECT coalesce(sum(calls), 0) FROM turn_groups WHERE outermost) AS calls_of_turns
+            """)
+        assert set(sums.values()) == {len(rows)}, f"the cache has {len(rows)} calls: {sums}"
         found = Counter(row["response_id"] for row in rows)
         assert not (lost := finished - found.keys()), f"lost: {sorted(lost)[:5]}"
         assert not (twice := [name for name, times in found.items() if times > 1]), f"counted twice: {twice[:5]}"

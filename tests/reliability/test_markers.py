@@ -149,6 +149,11 @@ def test_alerts_the_webhook_and_the_remaining_commands(data_dir, monkeypatch):
     assert "[alert_failed]" in done[0].stderr
     done += [turnmeter("check", "--max-calls", 1, *format, status=1) for format in ([], ["--json"])]
     done += [turnmeter("compare", "latest", "previous", *format) for format in ([], ["--json"], ["--markdown"])]
+    done += [turnmeter(command, *format) for command in ("turns", "sessions") for format in ([], ["--json"])]
+    session = json.loads(done[-1].stdout)["tables"]["sessions"]["rows"][0]["session_id"]
+    done += [turnmeter("show", session, *format) for format in ([], ["--json"])]
+    done += [turnmeter("report", "--by", "session", "--by", "week")]
+    assert any((data_dir / "cache").glob("*.call_facts"))
     done += [turnmeter("prune", "--older-than", "1d"), turnmeter("report", "tools", "stops", "cache")]
     assert_no_marker(str(posted) + "".join(each.stdout + each.stderr for each in done) + stored_bytes(data_dir))
 

@@ -64,4 +64,4 @@ def test_a_trace_with_no_calls_is_a_turn():
 def test_a_span_that_is_not_counted_takes_no_model_time():
     wrapper = call(0, source="otlp", duration_ms=900.0, **told("1"))
     write(wrapper, call(0.2, source="otlp", parent_span_id="1", **told("2")), call(2, (7, 7), **told("3")))
-    assert values("SELECT model_ms FROM turn_times") == [(1000,)]
+    assert values("SELECT model_ms FROM selected_turns") == [(1000,)]

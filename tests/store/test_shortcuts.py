@@ -4,42 +4,13 @@ import os
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
 
 import pytest
-from support import fleet
-from support.events import T0, call, turn, values, write
+from support.events import call, turn, values, write
 
 from turnmeter import analysis
-from turnmeter.analysis.pictures import dashboard
-from turnmeter.analysis.receipts import receipts_of
-from turnmeter.render.json import dumps
-from turnmeter.store import Filter, Store, snapshot
-
-
-@pytest.fixture
-def _fleet():
-    Path("turnmeter.toml").write_text(fleet.SETTINGS)
-    write(*fleet.sample())
-
-
-@pytest.mark.usefixtures("_fleet")
-@pytest.mark.parametrize("filter", [Filter(), Filter(since=T0 + 3, until=T0 + 11_000, model="*"), Filter(run="run3")])
-def test_many_calls_are_read_as_few_are(filter, monkeypatch):
-    def read():
-        with Store.open(filter) as store:
-            return dumps([analysis.report(store), analysis.receipt(store)]).splitlines()
-
-    as_few = read()
-    monkeypatch.setattr(snapshot, "FEW_CALLS", 0)
-    assert read() == as_few
-
-
-@pytest.mark.usefixtures("_fleet")
-def test_receipts_made_together_are_those_made_one_by_one():
-    ids = ["t1", "inner", "traced", "6h1", "3t2", "4t1"]
-    with Store.open() as store:
-        assert list(receipts_of(store, ids).items()) == [(id, analysis.receipt(store, id)) for id in ids]
+from turnmeter.analysis.dashboard import dashboard
+from turnmeter.store import Filter, Store
 
 
 def test_filters_of_one_moment_keep_apart():

@@ -9,10 +9,9 @@ import time
 import duckdb
 import pytest
 from support import ROOT, turnmeter
-from support.events import call, event, query, turn, values, write
+from support.events import call, query, turn, values, write
 
 from turnmeter.events.base import LINE_PREFIX
-from turnmeter.events.turns import Gap
 from turnmeter.segments import encode_line, open_segment
 from turnmeter.store import Store
 
@@ -146,14 +145,6 @@ def test_a_directory_name_is_not_a_pattern(tmp_path, monkeypatch):
     monkeypatch.setenv("TURNMETER_DIR", str(tmp_path / "it's [a] $dir *" / "model=x"))
     write(call())
     assert values("SELECT model FROM calls") == [("m",)]
-
-
-def test_a_damaged_part_is_named(data_dir):
-    write(event(Gap, kind="lost", reason="disk_full"))
-    values(GAPS)
-    [part] = files(data_dir, "*.parquet")
-    part.write_bytes(b"not parquet")
-    assert part.name in turnmeter("report", status=2).stderr
 
 
 def test_killed_compactors_beside_writers_and_readers_lose_and_repeat_nothing(data_dir):

@@ -11,7 +11,7 @@ from support.deliveries import delivery
 from support.events import PRICES, T0, call, event, failed, turn
 from support.hops import served, trip
 from turnmeter.events.calls import ToolResult
-from turnmeter.events.turns import Gap
+from turnmeter.events.turns import Gap, ToolRun
 
 SETTINGS = f"""{PRICES}{cache.CACHE_PRICES}
 [catalog.profiles.phone]
@@ -78,6 +78,7 @@ def _caching():
 def _tools():
     yield from (catalog(used=1000, idle=3000), catalog("phone", timer=9, mail=9))
     yield from (cached(n, 50_000, tool_calls=("used",), catalog_id="k", catalog_chars=40_000) for n in range(50))
+    yield event(ToolRun, 55, turn_id="t1", tool="hosted")
     for number in range(10):
         yield call(60 + number, catalog_id="phone", labels={"device": "watch"}, conversation_id=f"watch{number}")
 

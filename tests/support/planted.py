@@ -20,7 +20,8 @@ def stored_bytes(directory):
     import duckdb
 
     files = [path for path in directory.rglob("*") if path.is_file()]
-    rows = [duckdb.execute("FROM read_parquet(?)", [str(p)]).fetchall() for p in files if p.suffix == ".parquet"]
+    compressed = [path for path in files if path.read_bytes().startswith(b"PAR1")]
+    rows = [duckdb.execute("FROM read_parquet(?)", [str(path)]).fetchall() for path in compressed]
     return str([[path.relative_to(directory) for path in files], rows]) + "".join(
         path.read_bytes().decode("latin-1") for path in files
     )

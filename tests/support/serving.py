@@ -22,14 +22,14 @@ def program(name):
 
 @contextmanager
 def serving(*arguments, **environment):
-    """A client of the server, which always asks for the newest reading."""
+    """A client of the server."""
     command = [sys.executable, "-m", "turnmeter", "serve", "--port", "0", *arguments]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=os.environ | environment) as server:
         try:
             line = server.stderr.readline()
             url = re.search(r"http://\S+:\d+", line)
             assert url, line + server.stderr.read()
-            options = {"headers": {"Cache-Control": "no-cache"}, "timeout": 120, "trust_env": False}
+            options = {"timeout": 120, "trust_env": False}
             with httpx.Client(base_url=url[0], **options) as client:
                 yield client
         finally:

@@ -12,7 +12,7 @@ from support.planted import assert_no_marker, stored_bytes
 
 from turnmeter import analysis
 from turnmeter.analysis.anonymity import hide_names
-from turnmeter.analysis.replay import Policy, replay
+from turnmeter.analysis.topics.team.replay import Policy, replay
 from turnmeter.errors import TurnmeterError
 from turnmeter.store import Store
 from turnmeter.store.imports import import_file

@@ -1,7 +1,7 @@
 """How a caller's waits are reported."""
 
 import pytest
-from support.events import call, event, text, values, write
+from support.events import T0, call, event, text, values, write
 
 from turnmeter import analysis
 from turnmeter.events.voice import VoiceLatency
@@ -67,7 +67,7 @@ def test_a_receipt_has_its_own_wait(three_turns):
 
 @pytest.mark.parametrize(("by", "group"), [("agent", "desk"), ("model", "m"), ("day", "2026-05-28")])
 def test_waits_are_filtered_and_grouped_as_their_turns_are(three_turns, by, group):
-    report, tables = latency(Filter(turn=("t1", "t2")), Grouping(by))
+    report, tables = latency(Filter(until=T0 + 30), Grouping(by))
     assert [(row["group_key"], row["turns"]) for row in tables["voice_latency"]] == [(group, 2)]
     assert not report.findings
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from turnmeter.analysis.sums import sums_by
+from turnmeter.analysis.summary import Summary
 from turnmeter.report import Dashboard, Report, Row
 from turnmeter.store import Store
 
@@ -33,7 +33,7 @@ class _Aliases:
 
     def __init__(self, reports: list[Report], store: Store | None) -> None:
         rows = [row for report in reports for table in report.tables for row in table.rows]
-        rows += sums_by(store, "agent") if store else []
+        rows += Summary(store).sums_by("agent") if store else []
         self._names: dict[str, str] = {}
         numbers: Counter[str] = Counter()
         for key, noun in _NAMED_BY.items():

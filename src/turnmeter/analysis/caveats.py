@@ -2,22 +2,13 @@
 
 from collections.abc import Iterator
 
-from turnmeter.analysis.sums import sums_by
+from turnmeter.analysis.summary import Summary, added
 from turnmeter.report import counted, figure, listed
-from turnmeter.store import Store
 
 
-def caveats(store: Store) -> Iterator[str]:
-    [row] = store.query("""
-        SELECT
-            sum(CASE WHEN usage_missing THEN attempts END) AS without_usage,
-            sum(estimated_input_tokens) AS input_tokens,
-            sum(estimated_output_tokens) AS output_tokens,
-            sum(estimated_cost_usd) AS cost_usd,
-            bool_or(cause = 'reask') AS has_reasks,
-            min(CASE WHEN source NOT IN ('hooks', 'proxy') THEN source END) AS second_hand
-        FROM call_groups
-    """)
+def caveats(summary: Summary) -> Iterator[str]:
+    row = {name: added(summary.calls, f"estimated_{name}") for name in ("input_tokens", "output_tokens", "cost_usd")}
+    row["without_usage"] = sum(group.attempts for group in summary.calls if group.usage_missing)
     if row["without_usage"]:
         note = f"Totals are lower bounds: usage is missing from {counted(row['without_usage'], 'call')}."
         if row["input_tokens"] or row["output_tokens"]:
@@ -27,13 +18,13 @@ def caveats(store: Store) -> Iterator[str]:
                 f" {figure(row['input_tokens'] or 0)} tokens in and {figure(row['output_tokens'] or 0)} out{cost}."
             )
         yield note
-    if unpriced := sums_by(store, "unpriced_model", where="unpriced_model IS NOT NULL"):
+    if unpriced := summary.sums_by("unpriced_model", where=lambda call: call.unpriced_model is not None):
         names = listed([model["unpriced_model"] or "a model with no name" for model in unpriced])
         yield f"Unpriced, and left out of the cost: {names}. Add rates under [[prices]] in turnmeter.toml."
-    if gateways := sums_by(store, "host", where="price_basis = 'maker'"):
+    if gateways := summary.sums_by("host", where=lambda call: call.price_basis == "maker"):
         hosts = listed([gateway["host"] or "an unknown host" for gateway in gateways])
         yield f"Calls to {hosts} are priced at the list price of the model's maker."
-    if row["has_reasks"]:
+    if summary.any(lambda call: call.cause == "reask"):
         yield "Re-asks, and so rejected answers, are inferred from the shape of the request."
-    if row["second_hand"]:
-        yield f"Calls that came from {row['second_hand']} may lack their retries."
+    if second_hand := {group.source or "hooks" for group in summary.calls} - {"hooks", "proxy"}:
+        yield f"Calls that came from {min(second_hand)} may lack their retries."

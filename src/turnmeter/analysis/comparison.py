@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from turnmeter.analysis.overview import nothing_found
+from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import any_answered
 from turnmeter.errors import TurnmeterError
 from turnmeter.intervals import difference_margin
@@ -21,7 +22,7 @@ _FIGURES: dict[str, tuple[str, Unit, str, str]] = {
     "duration_ms": ("time", "ms", "duration_ms", "false"),
     "first_token_ms": ("first token", "ms", "first_token_ms", "false"),
     # A turn that fails is cheap and quick, and would otherwise pass for a saving.
-    "failed": ("failures", "number", "CASE WHEN last_result LIKE 'failed: %' THEN 1 ELSE 0 END", "false"),
+    "failed": ("failures", "number", "CASE WHEN last_failed THEN 1 ELSE 0 END", "false"),
 }
 _OF_A_RUN = ("call", "turn", "tool_run", "breach", "gap")
 _COLUMNS = [
@@ -83,12 +84,8 @@ def _measured(side: Store, name: str) -> Row:
         for key, (_, _, sql, missing) in _FIGURES.items()
     )
     [row] = side.query(f"""
-        WITH first_tokens AS (
-            SELECT root_turn_id, arg_min(first_token_ms, started_s) AS first_token_ms
-            FROM call_events WHERE first_token_ms IS NOT NULL GROUP BY root_turn_id
-        )
         SELECT count(*) AS turns, {measures}
-        FROM selected_turns LEFT JOIN first_tokens ON first_tokens.root_turn_id = selected_turns.turn_id
+        FROM selected_turns
         WHERE parent_turn_id IS NULL AND calls > 0
     """)
     if not row["turns"]:
@@ -97,25 +94,25 @@ def _measured(side: Store, name: str) -> Row:
 
 
 def _doubts(side: Store, name: str) -> Iterator[str]:
-    if side.any("gap_events WHERE reason <> 'empty_run' AND run_id IN (SELECT run_id FROM call_events)"):
+    of_its_runs = "reason <> 'empty_run' AND run_id IN (SELECT run_id FROM call_events)"
+    if side.damaged or (side.has("gap") and side.any(f"gap_events WHERE {of_its_runs}")):
         yield f"Events of {name} were lost or not observed, so its figures may be too low."
-    if not any_answered(side):
+    if not any_answered(Summary(side)):
         yield f"Every call of {name} failed."
 
 
 def _shared_turns(earlier: Store, later: Store) -> Iterator[str]:
     of_later = later.filter.predicate(schema.columns("call"))
-    if earlier.any(f"amended_calls WHERE {of_later} AND root_turn_id IN (SELECT root_turn_id FROM selected_roots)"):
+    if earlier.any(f"stored_call WHERE {of_later} AND root_turn_id IN (SELECT root_turn_id FROM selected_roots)"):
         yield "Some turns are on both sides, which hides differences. A label on a nested turn selects the outermost."
 
 
 def _recent_run(store: Store, which: str) -> str:
     """A run that recorded no call still counts, so that an older one is never compared in its place."""
-    events = " UNION ALL ".join(f"SELECT run_id, started_s FROM stored_{tag}" for tag in _OF_A_RUN)
-    runs = store.query(f"SELECT run_id FROM ({events}) AS events GROUP BY run_id ORDER BY max(started_s) DESC LIMIT 2")
+    runs = store.recent_runs(*_OF_A_RUN)
     if len(runs) <= (which == "previous"):
         raise TurnmeterError(f"There is no {which} run. Record one with: turnmeter run -- COMMAND")
-    return str(runs[which == "previous"]["run_id"])
+    return runs[which == "previous"]
 
 
 def _row(key: str, old: Row, new: Row) -> Row:

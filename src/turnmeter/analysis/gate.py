@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from turnmeter.analysis.findings.gaps import gaps
-from turnmeter.analysis.findings.turns import EXAMPLES
+from turnmeter.analysis.flagged import EXAMPLES
+from turnmeter.analysis.gaps import gaps
 from turnmeter.analysis.overview import nothing_found
+from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import any_answered
 from turnmeter.budgets import Budget
 from turnmeter.errors import TurnmeterError
@@ -39,9 +40,10 @@ def check(store: Store, budgets: list[Budget]) -> tuple[Verdict, Report]:
         raise nothing_found(store)
     if not store.any("call_events WHERE NOT embedding") and not store.has("breach"):
         raise TurnmeterError(f"Run {store.filter.run} recorded no model call, so there is nothing to check.")
+    summary = Summary(store)
     rows = [_judge(store, budget, limit, allowed) for budget in budgets for limit, allowed in budget.limits()]
     failures = [*(_overspent(row) for row in rows if row["over"]), *_breaches(store, rows)]
-    doubts = [*(_unmeasured(row) for row in rows if row["unknown"]), *gaps(store), *_unanswered(store)]
+    doubts = [*(_unmeasured(row) for row in rows if row["unknown"]), *gaps(summary), *_unanswered(summary)]
     if not failures and not any(row["turns"] for row in rows):
         raise TurnmeterError(
             "No budget covers a recorded turn. Check the turn and agent names in the settings."
@@ -119,13 +121,13 @@ def _unmeasured(row: Row) -> Finding:
     )
 
 
-def _unanswered(store: Store) -> Iterator[Finding]:
-    if store.any("call_events WHERE NOT embedding") and not any_answered(store):
+def _unanswered(summary: Summary) -> Iterator[Finding]:
+    if summary.totals["calls"] and not any_answered(summary):
         yield Finding(
             rule="unanswered",
             title="Every call failed",
             evidence="No model answered, so the run does not show what a turn spends.",
-            fix=f"`turnmeter report stops --run {store.filter.run}` lists the failures.",
+            fix=f"`turnmeter report stops --run {summary.filter.run}` lists the failures.",
         )
 
 
@@ -137,7 +139,7 @@ def _breaches(store: Store, judged: list[Row]) -> Iterator[Finding]:
     for row in store.query("""
         SELECT
             "limit", allowed, bool_or(stopped) AS any_stopped, count(DISTINCT turn_id) AS turns, max(turn_id) AS example
-        FROM breach_events GROUP BY "limit", allowed ORDER BY "limit", allowed
+        FROM breaches GROUP BY "limit", allowed ORDER BY "limit", allowed
     """):
         if (row["limit"], row["allowed"]) not in told:
             yield Finding(

@@ -4,13 +4,14 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from turnmeter.report import Row
-from turnmeter.store import Store
+from turnmeter.store import Filter, Store
 from turnmeter.store.sql import literal
 
 MOST_NAMES = 25  # for each label whose values are the user's
 OTHER, NONE = "(other)", "(none)"
 IDLE_S = 300  # a turn with no end event is over after this long without a call
 
+_LONGEST_CALL_S = 3600
 _LONGEST_NAME = 120
 _NAMED = ("model", "agent", "turn_name")
 
@@ -69,8 +70,8 @@ def _amounts(store: Store, known: Collection[Series], now_s: float) -> Iterator[
             yield Series("tokens", (model, kind)), day, row[f"{kind}_tokens"]
         yield Series("cost_usd", (model, row["agent_name"])), day, row["cost_usd"]
         yield Series("unknown_cost_calls", (model,)), day, row["unknown_cost_calls"]
-        if row["first_token_seconds_sum"] is not None:
-            yield from _histogram("first_token_seconds", model, row)
+    for row in _first_tokens(store, names):
+        yield from _histogram("first_token_seconds", row["name"], row)
     for row in _turns(store, names, now_s):
         for metric in ("turn_calls", "turn_tokens"):
             yield from _histogram(metric, row["name"], row)
@@ -98,8 +99,8 @@ def _bounded(store: Store, label: str, known: Collection[Series]) -> str:
     kept = sorted({value for key, value in pairs if key == label} - {OTHER, NONE})
     if len(kept) < MOST_NAMES:
         busiest = store.query(f"""
-            SELECT {label} AS name FROM amended_calls WHERE length({label}) BETWEEN 1 AND {_LONGEST_NAME}
-            GROUP BY {label} ORDER BY count(*) DESC, {label} LIMIT {MOST_NAMES}
+            SELECT {label} AS name FROM call_groups WHERE length({label}) BETWEEN 1 AND {_LONGEST_NAME}
+            GROUP BY {label} ORDER BY sum(attempts) DESC, {label} LIMIT {MOST_NAMES}
         """)
         kept = list(dict.fromkeys([*kept, *(row["name"] for row in busiest)]))[:MOST_NAMES]
     names = literal(tuple(kept))
@@ -110,51 +111,64 @@ def _calls(store: Store, names: Mapping[str, str]) -> list[Row]:
     return store.query(f"""
         SELECT
             {_DAY} AS day, {names["model"]} AS model_name, {names["agent"]} AS agent_name, cause, outcome, embedding,
-            count(*) AS calls,
+            sum(attempts) AS calls,
             sum(input_tokens) AS input_tokens,
             sum(output_tokens) AS output_tokens,
             sum(cache_read_tokens) AS cache_read_tokens,
             round(sum(cost_usd), 9) AS cost_usd,
-            count(CASE WHEN cost_missing THEN 1 END) AS unknown_cost_calls,
-            {_buckets("first_token_seconds", "first_token_ms / 1000")}
-        FROM selected_calls
-        GROUP BY 1, 2, 3, 4, 5, 6
+            sum(CASE WHEN cost_missing THEN attempts END) AS unknown_cost_calls
+        FROM (SELECT *, day_s AS started_s FROM call_groups)
+        GROUP BY ALL
+    """)
+
+
+def _first_tokens(store: Store, names: Mapping[str, str]) -> list[Row]:
+    buckets = _buckets("first_token_seconds", "first_token_ms / 1000", "first_token_ms / 1000", "1")
+    return store.query(f"""
+        SELECT {_DAY} AS day, {names["model"]} AS name, {buckets}
+        FROM call_events WHERE first_token_ms IS NOT NULL GROUP BY 1, 2
     """)
 
 
 def _turns(store: Store, names: Mapping[str, str], now_s: float) -> list[Row]:
-    """A turn that goes on after a pause stays in the sums, or it would be counted again at its next end."""
-    idle_since = literal(now_s - IDLE_S)
-    return store.query(f"""
-        WITH call_ends AS (
-            SELECT root_turn_id, started_s + coalesce(duration_ms, 0) / 1000 AS ended_s FROM amended_calls
-        ),
-        pauses AS (
+    """Sums of all turns, and negative ones of those that are still going on.
+
+    A turn that goes on after a pause stays in the sums, or it would be counted again at its next end.
+    """
+
+    def sums(rows: str) -> str:
+        return f"""
+            SELECT
+                {_DAY} AS day, {names["turn_name"]} AS name,
+                {_buckets("turn_calls", "calls", "calls * turns", "turns")},
+                {_buckets("turn_tokens", "tokens_up_to", "tokens", "turns")}
+            FROM ({rows}) AS sized
+            GROUP BY 1, 2
+        """
+
+    going_on = f"""
+        WITH pauses AS (
             SELECT root_turn_id, ended_s - lag(ended_s) OVER (PARTITION BY root_turn_id ORDER BY ended_s) AS pause_s
-            FROM call_ends
-            WHERE root_turn_id IN (SELECT root_turn_id FROM call_ends WHERE ended_s >= {idle_since})
+            FROM (
+                SELECT root_turn_id, started_s + coalesce(duration_ms, 0) / 1000 AS ended_s
+                FROM all_calls WHERE root_turn_id IN (SELECT * FROM selected_roots)
+            ) AS ends
         )
         SELECT
-            {_DAY} AS day, {names["turn_name"]} AS name,
-            {_buckets("turn_calls", "calls")},
-            {_buckets("turn_tokens", "CASE WHEN NOT usage_missing THEN input_tokens + output_tokens END")}
-        FROM (
-            SELECT
-                epoch(started_at) AS started_s, duration_ms, ended, turn_name, calls, input_tokens, output_tokens,
-                usage_missing, turn_id
-            FROM turn_totals
-            WHERE parent_turn_id IS NULL
-        ) AS outermost
-        WHERE ended OR started_s + duration_ms / 1000 < {idle_since}
-            OR turn_id IN (SELECT root_turn_id FROM pauses WHERE pause_s > {IDLE_S})
-        GROUP BY 1, 2
-    """)
+            started_s, turn_name, calls, -1 AS turns,
+            CASE WHEN NOT usage_missing THEN input_tokens + output_tokens END AS tokens_up_to, -tokens_up_to AS tokens
+        FROM selected_turns
+        WHERE parent_turn_id IS NULL AND NOT ended AND started_s + duration_ms / 1000 >= {literal(now_s - IDLE_S)}
+            AND turn_id NOT IN (SELECT root_turn_id FROM pauses WHERE pause_s > {IDLE_S})
+    """
+    recent = store.where(Filter(since=now_s - IDLE_S - _LONGEST_CALL_S))
+    return store.query(sums("SELECT *, day_s AS started_s FROM turn_sizes")) + recent.query(sums(going_on))
 
 
-def _buckets(metric: str, value: str) -> str:
-    bounds = METRICS[metric].bounds
-    counts = [f"count(CASE WHEN {value} <= {bound} THEN 1 END) AS {metric}_{n}" for n, bound in enumerate(bounds)]
-    return ", ".join([*counts, f"count({value}) AS {metric}_{len(bounds)}", f"round(sum({value}), 6) AS {metric}_sum"])
+def _buckets(metric: str, value: str, amount: str, weight: str) -> str:
+    limits = [f"{value} <= {bound}" for bound in METRICS[metric].bounds] + [f"{value} IS NOT NULL"]
+    counts = [f"sum(CASE WHEN {limit} THEN {weight} ELSE 0 END) AS {metric}_{n}" for n, limit in enumerate(limits)]
+    return ", ".join([*counts, f"round(sum({amount}), 6) AS {metric}_sum"])
 
 
 def _histogram(metric: str, label: str, row: Row) -> Iterator[tuple[Series, int, float | None]]:

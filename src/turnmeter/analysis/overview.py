@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 
 from turnmeter.analysis.caveats import caveats
-from turnmeter.analysis.sums import cost_text, sums, tokens_text
+from turnmeter.analysis.groups import check_labels
+from turnmeter.analysis.summary import Summary
+from turnmeter.analysis.sums import cost_text, tokens_text
 from turnmeter.analysis.topics import TOPICS, findings
 from turnmeter.errors import TurnmeterError
 from turnmeter.report import Report, Row, Table, counted, figure
@@ -14,12 +16,20 @@ _SUMMARY_FINDINGS = 3
 
 def report(store: Store, topics: Iterable[str] = ()) -> Report:
     """These topics, or all of them."""
-    names = list(dict.fromkeys(topics)) or list(TOPICS)
-    if store.is_empty():
+    summary, names = summarise(store), list(dict.fromkeys(topics)) or list(TOPICS)
+    return report_of(summary, names, [table for name in names for table in TOPICS[name].tables(summary)])
+
+
+def summarise(store: Store) -> Summary:
+    """Raises if there is nothing to report on."""
+    if store.is_empty() and not store.damaged:
         raise nothing_found(store)
-    totals = _totals(store)
-    found = findings(store, names)
-    tables = [table for name in names for table in TOPICS[name].tables(store) if table.rows]
+    check_labels(store, store.grouping.labels)
+    return Summary(store)
+
+
+def report_of(summary: Summary, topics: list[str], tables: Iterable[Table]) -> Report:
+    totals, found = _totals(summary), findings(summary, topics)
     period = " to ".join(dict.fromkeys(figure(totals[end], "time") for end in ("earliest_s", "latest_s")))
     return Report(
         title=_headline(totals),
@@ -29,17 +39,18 @@ def report(store: Store, topics: Iterable[str] = ()) -> Report:
             *([] if found else ["No findings."]),
         ],
         findings=found,
-        tables=[Table("totals", "Totals", [], [totals]), *tables],
-        notes=list(caveats(store)),
+        tables=[Table("totals", "Totals", [], [totals]), *(table for table in tables if table.rows)],
+        notes=list(caveats(summary)),
     )
 
 
-def summary(run_id: str) -> Report | None:
+def run_summary(run_id: str) -> Report | None:
     """A few lines on one run, or None if it recorded nothing."""
     with Store.open(Filter(run=run_id)) as store:
         if store.is_empty():
             return None
-        totals, found = _totals(store), findings(store)
+        summary = Summary(store)
+        totals, found = _totals(summary), findings(summary)
         hidden = len(found[_SUMMARY_FINDINGS:])
         more = f" ({counted(hidden, 'more finding')})" if hidden else ""
         return Report(
@@ -48,7 +59,7 @@ def summary(run_id: str) -> Report | None:
             findings=found[:_SUMMARY_FINDINGS],
             tables=[Table("totals", "Totals", [], [totals])],
             notes=[
-                *caveats(store),
+                *caveats(summary),
                 *(["The last turn:  turnmeter show"] if totals["turns"] else []),
                 f"The whole run:  turnmeter report --run {run_id}{more}",
             ],
@@ -57,19 +68,17 @@ def summary(run_id: str) -> Report | None:
 
 def nothing_found(store: Store) -> TurnmeterError:
     if store.filter and not store.where(Filter()).is_empty():
+        check_labels(store, list(store.filter.labels))
         return TurnmeterError("Nothing recorded matches the filter. Names must match in full, or use * for any text.")
-    return TurnmeterError(f"Nothing is recorded in {store.root}. Record a program with: turnmeter run -- COMMAND")
+    return TurnmeterError(f"Nothing is recorded in {store.place}. Record a program with: turnmeter run -- COMMAND")
 
 
-def _totals(store: Store) -> Row:
-    [rest] = store.query("""
-        SELECT
-            (SELECT count(*) FROM selected_turns WHERE parent_turn_id IS NULL) AS turns,
-            min(earliest_s) AS earliest_s,
-            max(latest_s) AS latest_s
-        FROM call_groups
-    """)
-    return rest | sums(store)
+def _totals(summary: Summary) -> Row:
+    return {
+        "turns": summary.turn_counts["turns"],
+        "earliest_s": min((group.earliest_s for group in summary.calls), default=None),
+        "latest_s": max((group.latest_s for group in summary.calls), default=None),
+    } | summary.totals
 
 
 def _headline(totals: Row) -> str:

@@ -1,7 +1,7 @@
-"""Sums over the selected calls, with their lower bounds, and the columns that show them."""
+"""Sums of calls as columns and as words, with their lower bounds."""
 
-from turnmeter.report import Column, Row, figure
-from turnmeter.store import Store
+from turnmeter.analysis.summary import Summary, added
+from turnmeter.report import Column, Row, Table, figure
 
 INPUT_PARTS = {
     "catalog_tokens": "catalog",
@@ -26,46 +26,21 @@ def total(column: str, missing: str) -> str:
     return f"CASE WHEN bool_or({missing}) THEN nullif(sum({column}), 0) ELSE coalesce(sum({column}), 0) END"
 
 
-_SUMS = f"""
-    coalesce(sum(CASE WHEN NOT embedding THEN attempts END), 0) AS calls,
-    coalesce(sum(CASE WHEN embedding THEN attempts END), 0) AS embeddings,
-    coalesce(sum(CASE WHEN is_repeat THEN attempts END), 0) AS repeats,
-    {total("input_tokens", "usage_missing")} AS input_tokens,
-    {total("output_tokens", "usage_missing")} AS output_tokens,
-    sum(cache_read_tokens) AS cache_read_tokens,
-    sum(cache_write_tokens) AS cache_write_tokens,
-    sum(reasoning_tokens) AS reasoning_tokens,
-    round({total("cost_usd", "cost_missing")}, 9) AS cost_usd,
-    round(coalesce(sum(call_ms), 0) + coalesce(sum(backoff_ms), 0), 2) AS time_ms,
-    round(coalesce(sum(backoff_ms), 0), 2) AS backoff_ms,
-    coalesce(bool_or(usage_missing), false) AS usage_missing,
-    coalesce(bool_or(cost_missing), false) AS cost_missing,
-    NOT coalesce(bool_and(usage_missing), false) AS input_known,
-    max(example_turn_id) AS example_turn_id
-"""
+def headline(totals: Row, extent: Column) -> Table:
+    columns = [COST, extent, CALLS, Column("repeats", "repeats", "count")]
+    columns += [Column(each.key, f"tokens {each.label}", "count", each.at_least) for each in (INPUT, OUTPUT)]
+    return Table("headline", "Totals", columns, [totals])
 
 
-def sums_by(store: Store, *keys: str, where: str = "true", by_key: bool = False) -> list[Row]:
-    """One row for each value of the keys: the costliest first, or in the order of the keys."""
-    named = ", ".join(keys)
-    rows = store.query(f"SELECT {named}, {_SUMS} FROM call_groups WHERE {where} GROUP BY {named} ORDER BY {named}")
-    return rows if by_key else sorted(rows, key=lambda row: (-(row["cost_usd"] or 0), -row["calls"]))
-
-
-def sums(store: Store, where: str = "true") -> Row:
-    [row] = store.query(f"SELECT {_SUMS} FROM call_groups WHERE {where}")
-    return row
-
-
-def any_answered(store: Store) -> bool:
+def any_answered(summary: Summary) -> bool:
     """A run with a bad key spends nothing, so it would keep to any budget and pass for a saving."""
-    return store.any("call_events WHERE NOT embedding AND outcome <> 'error'")
+    return summary.any(lambda call: not call.embedding and call.outcome != "error")
 
 
-def input_split(store: Store) -> list[Row]:
+def input_split(summary: Summary) -> list[Row]:
     """The input by line item, largest first. The items add up to the provider's count."""
-    parts = ", ".join(f"sum({part}) AS {part}" for part in INPUT_PARTS)
-    [row] = store.query(f"SELECT sum(input_tokens) AS whole, {parts} FROM call_groups WHERE NOT embedding")
+    calls = [group for group in summary.calls if not group.embedding]
+    row = {part: added(calls, part) for part in INPUT_PARTS} | {"whole": added(calls, "input_tokens")}
     tokens = {label: int(row[part]) for part, label in INPUT_PARTS.items() if row[part]}
     if not tokens or not row["whole"]:
         return []

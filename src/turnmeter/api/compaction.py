@@ -15,8 +15,8 @@ from turnmeter.report import counted
 from turnmeter.segments import data_directory
 
 if TYPE_CHECKING:
-    from turnmeter.analysis.break_even import Payback
-    from turnmeter.analysis.thread_history import History
+    from turnmeter.analysis.topics.cache.break_even import Payback
+    from turnmeter.analysis.topics.cache.thread_history import History
 
 _REREAD_SECONDS = 300
 _ASSUMED_KEPT_SHARE = 0.2
@@ -79,13 +79,13 @@ def should_compact(
 
 @lru_cache(maxsize=256)
 def _history(root: Path, agent: str | None, period: int) -> "History":
-    from turnmeter.analysis.thread_history import read_history
+    from turnmeter.analysis.topics.cache.thread_history import read_history
 
     return read_history(root, agent, writer.run_id)
 
 
 def _payback(history: "History", model: str, tokens: int, after: int | None, summary: int | None) -> "Payback | None":
-    from turnmeter.analysis.break_even import Context, payback
+    from turnmeter.analysis.topics.cache.break_even import Context, payback
     from turnmeter.billing import cost_usd
 
     usual, now = history.usual, time.time()

@@ -14,7 +14,9 @@ from turnmeter.errors import TurnmeterError
 COMMANDS = {
     "run": "Record a program, unchanged.",
     "report": "Say what to fix, and show the figures behind it.",
-    "show": "Print one turn's receipt.",
+    "show": "Print the receipt of one turn or session.",
+    "turns": "List turns, by start, cost, time or calls.",
+    "sessions": "List sessions, by start, cost, time or calls.",
     "sql": "Query the recorded data.",
     "check": "Hold recorded turns against the budgets, for CI.",
     "compare": "Set two runs or labels side by side.",

@@ -5,8 +5,9 @@ from typing import Any
 import click
 import msgspec
 
-from turnmeter.analysis.hops.probes import named_probes
+from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.topics import hop
+from turnmeter.analysis.topics.hop.probes import named_probes
 from turnmeter.cli.output import emit, json_option, working
 from turnmeter.errors import TurnmeterError
 from turnmeter.hooks.libraries.mcp.probe import probe
@@ -46,7 +47,8 @@ def command(
     with working("Probing"):
         run_id = probe(url, tools, _arguments(arguments), _headers(headers, token_env), count)
         with Store.open(Filter(run=run_id)) as store:
-            report = Report(title=f"probe   run {run_id}", tables=[table for table in hop.tables(store) if table.rows])
+            tables = [table for table in hop.tables(Summary(store)) if table.rows]
+    report = Report(title=f"probe   run {run_id}", tables=tables)
     emit(report, as_json)
 
 

@@ -1,7 +1,7 @@
 import click
 
 from turnmeter.analysis.anonymity import hide_names
-from turnmeter.analysis.replay import Keep, Policy, replay
+from turnmeter.analysis.topics.team.replay import Keep, Policy, replay
 from turnmeter.cli.options import clickhouse_option, filter_options
 from turnmeter.cli.output import emit, json_option, working
 from turnmeter.store import Filter, Store

@@ -4,12 +4,13 @@ import click
 
 from turnmeter import analysis
 from turnmeter.analysis.anonymity import hide_names, hide_names_in_pages
-from turnmeter.analysis.pictures import dashboard
+from turnmeter.analysis.dashboard import dashboard
 from turnmeter.cli.options import clickhouse_option, filter_options
 from turnmeter.cli.output import emit, json_option, working
 from turnmeter.errors import TurnmeterError
 from turnmeter.report import Dashboard
 from turnmeter.store import Filter, Grouping, Store
+from turnmeter.store.filter import GROUPS
 
 _RECEIPTS = 12
 
@@ -20,7 +21,7 @@ _RECEIPTS = 12
 )
 @filter_options
 @clickhouse_option
-@click.option("--by", default="turn", metavar="GROUP", help="Group by turn, run, day, hour, agent, model or label:KEY.")
+@click.option("--by", multiple=True, metavar="GROUP", help=f"Group by {', '.join(GROUPS)} or label:KEY; may repeat.")
 @click.option("--hide-names", "hidden", is_flag=True, help="Number the agents and teams, in place of their names.")
 @json_option
 @click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page that opens offline.")
@@ -28,7 +29,7 @@ def command(
     topics: tuple[str, ...],
     filter: Filter,
     clickhouse: str | None,
-    by: str,
+    by: tuple[str, ...],
     hidden: bool,
     as_json: bool,
     html: Path | None,
@@ -36,7 +37,7 @@ def command(
     """Say what to fix, and show the figures behind it. With no topic, report on all."""
     if html and as_json:
         raise click.UsageError("Give --html or --json, not both.")
-    with working("Reading"), Store.open(filter, Grouping(by), clickhouse=clickhouse) as store:
+    with working("Reading"), Store.open(filter, Grouping(*by), clickhouse=clickhouse) as store:
         if html:
             pages = dashboard(store, topics, _RECEIPTS)
             pages = hide_names_in_pages(pages, store) if hidden else pages

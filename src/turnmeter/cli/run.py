@@ -65,8 +65,10 @@ def _finish(run_id: str, reason: str, quiet: bool) -> None:
     try:
         from turnmeter import analysis
         from turnmeter.cli.output import emit
+        from turnmeter.store import runs
 
-        summary = analysis.summary(run_id)
+        runs.note_end(segments.data_directory(), run_id)
+        summary = analysis.run_summary(run_id)
         if summary is None:
             try:
                 segments.note_empty_run(run_id)

@@ -36,4 +36,4 @@ def _parse(query: app.Query) -> tuple[Filter, Grouping]:
     except click.UsageError as error:
         raise TurnmeterError(error.message) from None
     filter = Filter(**{name: options[name] for name in ("run", "since", "until", "agent", "model", "labels")})
-    return filter, Grouping(options["by"])
+    return filter, Grouping(*options["by"])

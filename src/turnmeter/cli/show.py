@@ -7,12 +7,12 @@ from turnmeter.store import Filter, Store
 
 
 @click.command()
-@click.argument("turn", required=False)
+@click.argument("id", required=False)
 @filter_options
 @clickhouse_option
 @json_option
-def command(turn: str | None, filter: Filter, clickhouse: str | None, as_json: bool) -> None:
-    """Print one turn's receipt. TURN is its id, or the start of it; the default is the latest turn."""
+def command(id: str | None, filter: Filter, clickhouse: str | None, as_json: bool) -> None:
+    """Print the receipt of a turn or a session. The start of its ID will do; the default is the latest turn."""
     with working("Reading"), Store.open(filter, clickhouse=clickhouse) as store:
-        receipt = analysis.receipt(store, turn)
+        receipt = analysis.receipt(store, id)
     emit(receipt, as_json)

@@ -19,6 +19,7 @@ from turnmeter.store import parts, schema
 from turnmeter.store.engine import Engine
 from turnmeter.store.lines import Segment, segments
 from turnmeter.store.locks import locked
+from turnmeter.store.ownership import make_directory
 from turnmeter.store.staging import stage
 
 _BATCH_BYTES = 128 * 2**20
@@ -83,7 +84,7 @@ def _batches(closed: list[Segment]) -> Iterator[list[Segment]]:
 
 def _retire(root: Path, segment: Segment) -> None:
     if segment.has_unreadable_lines:  # perhaps a later release's, which can import them
-        (root / "unreadable").mkdir(mode=0o700, exist_ok=True)
+        make_directory(root / "unreadable")
         segment.path.rename(root / "unreadable" / segment.path.name)
     else:
         segment.path.unlink()

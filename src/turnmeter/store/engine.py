@@ -1,8 +1,10 @@
 """An in-memory DuckDB that stays offline and within a fixed memory."""
 
+import os
+import re
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from glob import escape
 from pathlib import Path
@@ -20,20 +22,37 @@ class Result(NamedTuple):
     rows: list[Row]
 
 
-@dataclass
 class Engine:
-    connection: duckdb.DuckDBPyConnection
-    scratch: Path  # private, and outside the data directory, which may be read-only
-    _schemas: tuple[str, ...] = ()
+    """Each thread has a connection of its own to the one database."""
+
+    def __init__(self, database: duckdb.DuckDBPyConnection, scratch: Path) -> None:
+        self.scratch = scratch  # private, and outside the data directory, which may be read-only
+        self._database = database
+        self._thread = threading.local()
+
+    @property
+    def connection(self) -> duckdb.DuckDBPyConnection:
+        if not hasattr(self._thread, "connection"):
+            self._thread.connection, self._thread.schemas = self._database.cursor(), ()
+            self._thread.connection.execute("SET enable_progress_bar = false")
+        connection: duckdb.DuckDBPyConnection = self._thread.connection
+        return connection
 
     def look_in(self, *schemas: str) -> None:
         """Names are looked up in these, in order, and new ones go in the first."""
-        if schemas != self._schemas:
-            self.execute(f"SET search_path = '{','.join(schemas)}'")
-            self._schemas = schemas
+        connection = self.connection
+        if schemas != self._thread.schemas:
+            connection.execute(f"SET search_path = '{','.join(schemas)}'")
+            self._thread.schemas = schemas
 
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
         return self.connection.execute(sql).fetchall()
+
+    def tables_in(self, sql: str) -> set[str]:
+        """The names that a query reads from. In other statements, or where a string may hold one, every word."""
+        [(tree,)] = self.execute(f"SELECT json_serialize_sql({literal(sql)})")
+        is_plain = tree.startswith('{"error":false') and '"function_name":"query' not in tree
+        return set(re.findall(r'"table_name":"(\w+)"', tree.lower()) if is_plain else re.findall(r"\w+", sql.lower()))
 
     def fetch(self, sql: str, limit: int | None = None) -> Result:
         """Times come back in UTC."""
@@ -62,12 +81,25 @@ def connect() -> Iterator[Engine]:
             "temp_directory": str(scratch / "spill"),
         }
         with duckdb.connect(config=config) as connection:
-            connection.execute("SET enable_progress_bar = false; SET parquet_metadata_cache = true")
+            connection.execute("SET GLOBAL parquet_metadata_cache = true")
             yield Engine(connection, scratch)
 
 
 def file_list(paths: list[Path]) -> str:
     return f"[{', '.join(literal(escape(str(path))) for path in paths)}]"
+
+
+def parquet(paths: list[Path], by_name: bool = False) -> str:
+    """Files as a relation. If their columns may differ, they are matched by name."""
+    return f"read_parquet({file_list(paths)}, union_by_name = {by_name}, hive_partitioning = false)"
+
+
+def is_whole(path: Path) -> bool:
+    """Whether this is a Parquet file that was written to its end."""
+    with suppress(OSError), path.open("rb") as file:
+        file.seek(-4, os.SEEK_END)
+        return file.read() == b"PAR1"
+    return False
 
 
 def _distinct(names: list[str]) -> list[str]:

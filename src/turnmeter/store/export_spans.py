@@ -24,7 +24,7 @@ _UNENDED = """
     SELECT
         turns.turn_id, turn_name, run_id, agent, labels, epoch(started_at) AS started_at, duration_ms,
         members.trace_id, members.outer_turn_ids
-    FROM turn_totals AS turns JOIN (
+    FROM turns JOIN (
         SELECT turn_id, min(trace_id) AS trace_id, min(outer_turn_ids) AS outer_turn_ids
         FROM call_events WHERE span_id IS NULL AND parent_span_id IS NULL GROUP BY turn_id
     ) AS members ON members.turn_id = turns.turn_id
@@ -37,9 +37,9 @@ class Spans:
 
     def __init__(self, store: Store, scratch: Path) -> None:
         selects = {
-            "turns": f"SELECT {_fields('turn')} FROM stored_turn WHERE turn_id IN (SELECT turn_id FROM turn_totals)",
+            "turns": f"SELECT {_fields('turn')} FROM stored_turn WHERE turn_id IN (SELECT turn_id FROM turns)",
             "unended": _UNENDED,
-            "calls": f"SELECT {_fields('call')}, cost_usd FROM selected_calls",
+            "calls": f"SELECT {_fields('call')}, cost_usd FROM calls",
             "tool_runs": f"SELECT {_fields('tool_run')} FROM tool_runs",
         }
         self._scratch = scratch

@@ -7,10 +7,10 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from turnmeter.errors import TurnmeterError
-from turnmeter.store.snapshot import Store
+from turnmeter.store.snapshot import PUBLIC_VIEWS, Store
 from turnmeter.store.sql import literal
 
-TABLES = ("calls", "turns", "tool_runs", "hops", "deliveries")
+TABLES = PUBLIC_VIEWS
 _TIMES = "TIMESTAMPFORMAT '%Y-%m-%dT%H:%M:%S.%fZ'"
 FORMATS = {
     "parquet": "FORMAT parquet, COMPRESSION zstd",
@@ -25,7 +25,7 @@ def write_table(store: Store, table: str, format: str, path: Path) -> int:
     """Write the view's selected rows, oldest first, and count them."""
     kinds = {row["column_name"]: row["column_type"] for row in store.user_query(f"DESCRIBE {table}").rows}
     cells = [f'{_cell(name, kind) if format == "csv" else _quoted(name)} AS "{name}"' for name, kind in kinds.items()]
-    order = [f"s.{name}" for name in ("started_at", "event_id", "turn_id") if name in kinds] or ["ALL"]
+    order = [f"s.{name}" for name in ("started_at", "event_id", "turn_id", "session_id") if name in kinds] or ["ALL"]
     return copy(store, f"SELECT * FROM {table}", format, path, ", ".join(cells), f"ORDER BY {', '.join(order)}")
 
 

@@ -8,15 +8,17 @@ from turnmeter.errors import TurnmeterError
 from turnmeter.store.sql import literal
 
 LATEST_RUN = "latest"
+GROUP_SEPARATOR = "\x1f"  # between the parts of a group's key
 
-_GROUPS = {
-    "turn": "turn_name",
-    "run": "run_id",
-    "agent": "agent",
-    "model": "model",
-    "day": "strftime(started_at, '%Y-%m-%d')",
-    "hour": "strftime(started_at, '%Y-%m-%d %H:00')",
+_NAMES = {"turn": "turn_name", "session": "session_id", "run": "run_id", "agent": "agent", "model": "model"}
+# The start of the period that holds a time `{s}`, and its format. A week is named for its Monday.
+_PERIODS = {
+    "hour": ("{s}", "%Y-%m-%d %H:00"),
+    "day": ("{s}", "%Y-%m-%d"),
+    "week": ("(floor(({s} / 86400 + 3) / 7) * 7 - 3) * 86400", "%Y-%m-%d"),
+    "month": ("{s}", "%Y-%m"),
 }
+GROUPS = (*_NAMES, *_PERIODS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,10 +31,16 @@ class Filter:
     agent: str | None = None
     model: str | None = None
     labels: dict[str, str] = field(default_factory=dict)
-    turn: str | tuple[str, ...] | None = None  # a whole id, or several; takes in the turns nested in them
+    turn: str | None = None  # a whole id; takes in the turns nested in it
+    session: str | None = None  # a whole id
 
     def __bool__(self) -> bool:
         return self != Filter()
+
+    @property
+    def needs_facts(self) -> bool:
+        """Whether it asks for more than roll-ups tell apart, which is agents, models and slices of time."""
+        return bool(self.labels) or (self.run, self.turn, self.session) != (None, None, None)
 
     def predicate(self, columns: Collection[str]) -> str:
         """The conditions in SQL, for a relation with these columns. One that it has no column for is left out."""
@@ -41,44 +49,66 @@ class Filter:
             for column, name in (("run_id", self.run), ("agent", self.agent), ("model", self.model))
             if name is not None and column in columns
         ]
-        if self.since is not None:
-            conditions.append(f"started_s >= {literal(self.since)}")
-        if self.until is not None:
-            conditions.append(f"started_s < {literal(self.until)}")
+        if "started_at" in columns:
+            conditions += [
+                f"started_s {sign} {literal(time_s)}"
+                for sign, time_s in ((">=", self.since), ("<", self.until))
+                if time_s is not None
+            ]
         if "labels" in columns:
-            conditions += [name_is(_label(key), value) for key, value in self.labels.items()]
-        if "outer_turn_ids" in columns and self.turn is not None:
-            ids = (self.turn,) if isinstance(self.turn, str) else self.turn
-            nested = " OR ".join(f"list_contains(outer_turn_ids, {literal(id)})" for id in ids)
-            conditions.append(f"(turn_id IN {literal(ids)} OR {nested})")
-        if "outer_turn_ids" in columns and "model" not in columns and self.model is not None:
-            conditions.append(
-                f"root_turn_id IN (SELECT root_turn_id FROM amended_calls WHERE {name_is('model', self.model)})"
-            )
+            conditions += [name_is(label(key), value) for key, value in self.labels.items()]
+        if "session_id" in columns and self.session is not None:
+            conditions.append(f"session_id = {literal(self.session)}")
+        if "turn_id" in columns and self.turn is not None:
+            nested = f" OR list_contains(outer_turn_ids, {literal(self.turn)})" * ("outer_turn_ids" in columns)
+            conditions.append(f"(turn_id = {literal(self.turn)}{nested})")
         return " AND ".join(conditions) or "true"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Grouping:
-    by: str = "turn"  # a key of _GROUPS, or label:KEY
+    keys: tuple[str, ...]  # each one of GROUPS, or label:KEY
 
-    def __post_init__(self) -> None:
-        if self.by not in _GROUPS and not re.fullmatch("label:.+", self.by):
-            raise TurnmeterError(f"Cannot group by {self.by!r}. Use {', '.join(_GROUPS)} or label:KEY.")
+    def __init__(self, *keys: str) -> None:
+        for key in keys:
+            if key not in GROUPS and not re.fullmatch("label:.+", key, re.DOTALL):
+                raise TurnmeterError(f"Cannot group by {key!r}. Use {', '.join(GROUPS)} or label:KEY.")
+        object.__setattr__(self, "keys", tuple(dict.fromkeys(keys)) or ("turn",))
+
+    def __bool__(self) -> bool:
+        """Whether it is another than the default."""
+        return self.keys != ("turn",)
 
     @property
-    def name(self) -> str:
-        return self.by.removeprefix("label:")
+    def names(self) -> list[str]:
+        return [key.removeprefix("label:") for key in self.keys]
 
     @property
-    def expression(self) -> str:
-        """The group's name in SQL, for a call or a turn."""
-        key = _GROUPS.get(self.by) or _label(self.name)
-        inferred = "CASE WHEN inferred THEN '(inferred)' END, " if self.by == "turn" else ""
-        return f"coalesce({key}, {inferred}'(none)')"
+    def labels(self) -> list[str]:
+        return [key.removeprefix("label:") for key in self.keys if key not in GROUPS]
+
+    @property
+    def is_in_time(self) -> bool:
+        return self.keys[0] in ("run", *_PERIODS)
+
+    def fits(self, rollup: str) -> bool:
+        """Whether the roll-up with this SQL can be grouped this way. All have names, agents and models; some, days."""
+        return set(self.keys) <= {"turn", "agent", "model", *(("day", "week", "month") if "day_s" in rollup else ())}
+
+    def expression(self, time: str = "started_s") -> str:
+        """The group's key in SQL, for a call or a turn."""
+        return f" || {literal(GROUP_SEPARATOR)} || ".join(_group(key, time) for key in self.keys)
 
 
-def _label(key: str) -> str:
+def _group(key: str, time: str) -> str:
+    if key in _PERIODS:
+        start, format = _PERIODS[key]
+        return f"strftime(make_timestamp(CAST(floor({start.format(s=time)}) * 1e6 AS BIGINT)), '{format}')"
+    inferred = "CASE WHEN inferred THEN '(inferred)' END, " if key == "turn" else ""
+    return f"coalesce({_NAMES.get(key) or label(key.removeprefix('label:'))}, {inferred}'(none)')"
+
+
+def label(key: str) -> str:
     return f"labels[{literal(key)}]"
 
 

@@ -1,64 +1,48 @@
-"""The views, over the data directory, in DuckDB."""
+"""The record in a data directory: its Parquet parts, and the segments that are not compacted yet."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+
+from xxhash import xxh3_64_hexdigest
 
 from turnmeter.store import parts, schema
-from turnmeter.store.compaction import compact_if_possible
-from turnmeter.store.engine import Engine, Result
+from turnmeter.store.engine import Engine, parquet
 from turnmeter.store.lines import segments
-from turnmeter.store.locks import locked
+from turnmeter.store.record import Source
+from turnmeter.store.scope import Scope
 from turnmeter.store.staging import stage
 
 
-class LocalViews(NamedTuple):
-    engine: Engine
-    place: str
-    selects: dict[str, str]  # for each type of which there are events
+class LocalRecord:
+    """Needs a shared lock on the directory for as long as it is read."""
 
-    def has(self, tag: str) -> bool:
-        return tag in self.selects
+    is_remote = False
 
-    def stored(self, tag: str) -> str:
-        return self.selects.get(tag) or schema.select(tag, [])
+    def __init__(self, engine: Engine, root: Path, damaged: Collection[Path] = ()) -> None:
+        self.place = str(root)
+        self.scope = Scope(engine)
+        self.sources: list[Source] = []
+        self._paths: dict[str, Path] = {}
+        # Segments are read before parts are listed, so one that is compacted meanwhile is found in its part.
+        pending = stage(chain.from_iterable(segment.events() for segment in segments(root)), engine.scratch)
+        stored = {tag: [part for part in parts.live(root, tag) if part.path not in damaged] for tag in schema.TYPES}
+        for tag, found in stored.items():
+            for part in found:
+                self._paths[version := parts.version(part)] = part.path
+                self.sources.append(Source(version, tag, parquet([part.path])))
+        for staged in pending:
+            beside = " ".join(source.version for source in self.sources if source.tag == staged.tag)
+            version = xxh3_64_hexdigest(staged.path.read_bytes() + beside.encode())
+            self.sources.append(Source(version, staged.tag, self.scope.copy(staged.select_new(stored[staged.tag]))))
 
-    def define(self, name: str, select: str, kept: bool) -> None:
-        if not kept:
-            self.engine.execute(f"CREATE VIEW {name} WITH (DEFER_BINDING) AS {select}")
-        elif self.engine.execute(f"CREATE TABLE {name} AS {select}") == [(0,)]:
-            # Said this way, the planner drops every join to it.
-            self.engine.execute(
-                f"ALTER TABLE {name} RENAME TO no_{name}; CREATE VIEW {name} AS SELECT * FROM no_{name} WHERE false"
-            )
-
-    def fetch(self, sql: str, limit: int | None = None) -> Result:
-        return self.engine.fetch(sql, limit)
-
-    def local(self, select: str) -> str:
-        return select
-
-    def afresh(self) -> "LocalViews":
-        return self
-
-
-@contextmanager
-def open_views(root: Path, engine: Engine, compact: bool) -> Iterator[LocalViews]:
-    if compact:
-        compact_if_possible(engine, root)
-    with locked(root, shared=True, wait=True):
-        selects = {tag: schema.select(tag, found) for tag, found in sources(engine, root).items() if found}
-        yield LocalViews(engine, str(root), selects)
+    def select(self, tag: str, sources: Sequence[Source]) -> str:
+        files = [self._paths[source.version] for source in sources if source.version in self._paths]
+        tables = [source.relation for source in sources if source.version not in self._paths]
+        return schema.select(tag, [parquet(files, by_name=True), *tables] if files else tables)
 
 
 def sources(engine: Engine, root: Path) -> dict[str, list[str]]:
-    """Segments are read before parts are listed, so one that is compacted meanwhile is found in its part."""
-    pending = stage(chain.from_iterable(segment.events() for segment in segments(root)), engine.scratch)
-    stored = {tag: parts.live(root, tag) for tag in schema.TYPES}
-    relations = {tag: [parts.relation(found)] if found else [] for tag, found in stored.items()}
-    for staged in pending:
-        engine.execute(f"CREATE TEMP TABLE pending_{staged.tag} AS {staged.select_new(stored[staged.tag])}")
-        relations[staged.tag].append(f"pending_{staged.tag}")
-    return relations
+    """The relations that hold each type's events, as they were stored."""
+    found = LocalRecord(engine, root).sources
+    return {tag: [source.relation for source in found if source.tag == tag] for tag in schema.TYPES}

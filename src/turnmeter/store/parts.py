@@ -9,7 +9,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from turnmeter.store.engine import Engine, file_list
+from turnmeter.store.engine import Engine, parquet
+from turnmeter.store.ownership import give_to_owner, make_directory
 from turnmeter.store.sql import literal
 
 _NAME = re.compile(r"(\d+)-(\d+)\.parquet")
@@ -36,18 +37,29 @@ def superseded(root: Path, tag: str) -> list[Part]:
 
 
 def relation(parts: list[Part]) -> str:
-    return f"read_parquet({file_list([part.path for part in parts])}, union_by_name = true, hive_partitioning = false)"
+    return parquet([part.path for part in parts], by_name=True)
+
+
+def version(part: Part) -> str:
+    """Pruning writes other events under the same name."""
+    status = part.path.stat()
+    return f"{name(part.path)}@{status.st_size}-{status.st_mtime_ns}"
+
+
+def name(path: Path) -> str:
+    return f"{path.parent.name}-{path.stem}"
 
 
 def publish(engine: Engine, select: str, folder: Path, first: int, last: int) -> int:
     """Write the rows as a part that appears whole or not at all, and count them. Needs the compaction lock."""
-    folder.parent.mkdir(mode=0o700, exist_ok=True)
-    folder.mkdir(mode=0o700, exist_ok=True)
+    make_directory(folder.parent)
+    make_directory(folder)
     draft = folder / "draft"
     try:
         [(rows,)] = engine.execute(f"COPY ({select}) TO {literal(str(draft))} ({_FORMAT})")
         if rows:
             draft.chmod(0o600)
+            give_to_owner(draft)
             _sync(draft)
             draft.rename(folder / f"{first:08}-{last:08}.parquet")
             _sync(folder)  # the sources are deleted next, so this must outlast a power cut
@@ -59,7 +71,7 @@ def publish(engine: Engine, select: str, folder: Path, first: int, last: int) ->
 def _listing(root: Path, tag: str) -> tuple[list[Part], list[Part]]:
     folder = directory(root, tag)
     names = os.listdir(folder) if folder.exists() else []  # not glob, which takes a forbidden folder for an empty one
-    found = [Part(int(name[1]), int(name[2]), folder / name[0]) for name in map(_NAME.fullmatch, names) if name]
+    found = [Part(int(each[1]), int(each[2]), folder / each[0]) for each in map(_NAME.fullmatch, names) if each]
     current: list[Part] = []
     replaced: list[Part] = []
     for part in sorted(found, key=lambda part: (part.first, -part.last)):

@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 from turnmeter.errors import TurnmeterError
 from turnmeter.segments import data_directory, segment_directory
-from turnmeter.store import compaction, local, parts, schema
+from turnmeter.store import compaction, local, opening, parts, schema
 from turnmeter.store.engine import Engine, connect
 from turnmeter.store.lines import segments
 from turnmeter.store.locks import locked
-from turnmeter.store.snapshot import explained
+from turnmeter.store.snapshot import Store, explained
 from turnmeter.store.sql import literal
 
 _WAIT_FOR_READERS_S = 60
@@ -56,7 +56,7 @@ def prune(before_s: float | None, max_bytes: int | None, *, dry_run: bool = Fals
         raise TurnmeterError(f"There is no recorded data in {root}.")
     with explained():
         with connect() as engine:
-            compaction.compact_if_possible(engine, root)
+            opening.compact(engine, root)
         with compaction.compaction_lock(root, wait=True) as held:
             if not held:
                 raise TurnmeterError(f"Cannot lock {root}. Prune a directory on a local disk.")
@@ -68,6 +68,9 @@ def prune(before_s: float | None, max_bytes: int | None, *, dry_run: bool = Fals
                 if max_bytes is None or pruned.bytes_after <= max_bytes:
                     break
             pruned.segment_bytes = sum(segment.path.stat().st_size for segment in segments(root))
+    if pruned.events and not dry_run:
+        with Store.open(root=root):  # so that the cache forgets them too
+            pass
     return pruned
 
 

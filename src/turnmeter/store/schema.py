@@ -8,9 +8,12 @@ from msgspec import Struct, inspect
 
 from turnmeter.events import EVENT_TYPES
 from turnmeter.events.base import Event
+from turnmeter.events.calls import Usage
 from turnmeter.store.sql import literal
 
 TYPES: dict[str, type[Event]] = {str(kind.__struct_config__.tag): kind for kind in EVENT_TYPES}
+
+USAGE_COUNTS = ", ".join(f"usage.{name} AS {name}" for name in Usage.__struct_fields__ if name != "model")
 
 _SCALARS = {
     inspect.BoolType: "BOOLEAN",

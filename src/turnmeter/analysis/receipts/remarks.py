@@ -4,8 +4,8 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import pairwise
 
-from turnmeter.analysis.findings import layers
-from turnmeter.analysis.findings.endings import amount
+from turnmeter.analysis.topics.calls import layers
+from turnmeter.analysis.topics.stops import amount
 from turnmeter.events.hops import TOOL_ERROR
 from turnmeter.prices.rates import STANDARD_TIERS
 from turnmeter.report import Row, counted, figure, listed

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections import defaultdict
 
-from turnmeter.analysis.hops.probes import estimated_hops
+from turnmeter.analysis.topics.hop.probes import estimated_hops
 from turnmeter.report import Row
 from turnmeter.store import Store
 
@@ -12,7 +12,7 @@ _NO_TRIP = {"hop_ms": None, "hop_estimated": False, "remote": False, "provider":
 _SLACK_S = 0.001  # durations are rounded
 
 
-def tool_rows(store: Store, trips: list[Row]) -> list[Row]:
+def tool_rows(store: Store) -> list[Row]:
     """A framework's run of a tool and the MCP call that it makes are one row."""
     runs = []
     if store.has("tool_run"):
@@ -21,7 +21,7 @@ def tool_rows(store: Store, trips: list[Row]) -> list[Row]:
     unpaired: dict[str, list[Row]] = defaultdict(list)
     for row in rows:
         unpaired[row["tool"]].append(row)
-    for trip in trips:
+    for trip in _trips(store):
         if run := _take_run_around(trip, unpaired[trip["tool"]]):
             run |= {key: trip[key] for key in _NO_TRIP}
         else:
@@ -29,21 +29,12 @@ def tool_rows(store: Store, trips: list[Row]) -> list[Row]:
     return sorted(rows, key=lambda row: row["started_s"])
 
 
-def round_trips(store: Store) -> defaultdict[str, list[Row]]:
-    """Under each turn that they are in."""
-    by_turn: defaultdict[str, list[Row]] = defaultdict(list)
-    for trip in _trips(store):
-        for turn_id in (*trip.pop("outer_turn_ids"), trip["turn_id"]):
-            by_turn[turn_id].append(trip)
-    return by_turn
-
-
 def _trips(store: Store) -> list[Row]:
     if not (store.has("round_trip") and store.any("round_trip_events")):
         return []
     return store.query(f"""
         SELECT
-            {_SHARED}, outer_turn_ids, client_ms + coalesce(listing_ms, 0) AS duration_ms,
+            {_SHARED}, client_ms + coalesce(listing_ms, 0) AS duration_ms,
             coalesce(timed.hop_ms, estimate_ms) AS hop_ms,
             estimate_ms IS NOT NULL AS hop_estimated, true AS remote, provider
         FROM ({estimated_hops(store)}) AS timed

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from turnmeter.analysis.topics.groups import group_table, spread, wait_columns
+from turnmeter.analysis.groups import group_table, wait_columns, with_group_key
+from turnmeter.analysis.percentiles import spread
+from turnmeter.analysis.summary import Summary
 from turnmeter.report import Column, Finding, Row, Table, counted, figure
 from turnmeter.store import Store
 
@@ -33,13 +35,14 @@ _WAITS = f"""
 """
 
 
-def tables(store: Store) -> Iterator[Table]:
+def tables(summary: Summary) -> Iterator[Table]:
+    store = summary.store
     if not (longest := _longest(store)):
         return
     groups = store.query(f"""
-        SELECT coalesce(t.group_key, '(none)') AS group_key, {_WAITS}
-        FROM voice_latencies AS v LEFT JOIN selected_turns AS t ON t.turn_id = v.turn_id
-        GROUP BY coalesce(t.group_key, '(none)')
+        SELECT group_key, {_WAITS}
+        FROM ({with_group_key(summary, "voice_latencies")}) AS v
+        GROUP BY group_key
         ORDER BY turns DESC, group_key
     """)
     columns = [Column("turns", "turns", "count"), *wait_columns("ms", at_least="timed_late")]
@@ -47,7 +50,7 @@ def tables(store: Store) -> Iterator[Table]:
     note = f"A caller expects an answer within {_BUDGET}."
     if late := sum(group["timed_late"] for group in groups):
         note += f" {counted(late, 'wait was', 'waits were')} {_FROM_DETECTION}."
-    yield group_table(store, "voice_latency", "End of speech to first audio", columns, groups, note)
+    yield group_table(summary, "voice_latency", "End of speech to first audio", columns, groups, note)
 
     columns = [Column("stage", "stage"), Column("turns", "turns", "count"), *wait_columns("ms")]
     columns += [Column("share", "of all waiting", "share"), Column("longest_wait_ms", "in the longest", "ms")]
@@ -56,8 +59,9 @@ def tables(store: Store) -> Iterator[Table]:
     yield Table("voice_stages", "Stages of that wait", columns, stages, note)
 
 
-def slow_answers(store: Store) -> Iterator[Finding]:
+def slow_answers(summary: Summary) -> Iterator[Finding]:
     """Judged by the tail, and blamed on the stage that took most of the waits that were too long."""
+    store = summary.store
     if not (longest := _longest(store)):
         return
     excess = f"sum(greatest(duration_ms - {BUDGET_MS}, 0)) AS excess_ms"

@@ -36,8 +36,8 @@ def document(dashboard: Dashboard) -> str:
     )
 
 
-def live(view: View, pages: dict[str, Report], read_at_s: float, outdated: bool) -> str:
-    return _live(view, pages=pages, read_at_s=read_at_s, outdated=outdated)
+def live(view: View, pages: dict[str, Report], read_at_s: float) -> str:
+    return _live(view, pages=pages, read_at_s=read_at_s)
 
 
 def message(view: View, title: str, text: str | None = None) -> str:

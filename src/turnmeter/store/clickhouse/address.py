@@ -40,6 +40,8 @@ class Address:
             "password": unquote(parts.password or "") or os.environ.get(PASSWORD_VARIABLE, ""),
         }
         arguments: dict[str, str | int] = {"interface": parts.scheme, "host": host, "port": port, **login, **options}
+        if "client_cert" in options and login["password"]:  # or the client would log in by the certificate alone
+            arguments["tls_mode"] = "strict"
         return cls(f"{parts.scheme}://{host}:{port}/{database}", database, arguments)
 
     def without_password(self, text: str) -> str:

@@ -62,6 +62,14 @@ def rewritten(node: exp.Expr, kinds: Kinds) -> exp.Expr:
             return exp.Paren(this=this)
         case exp.Like() | exp.ILike() if not isinstance(node.parent, exp.Escape):
             node.set("expression", call("replaceAll", node.expression, text("\\"), text("\\\\")))
+        case exp.Anonymous() if this.lower() == "hash":
+            return call("cityHash64", *(call("ifNull", each, text("\0")) for each in node.expressions))
+        case exp.BitwiseRightShift():
+            return call("toFloat64", call("bitShiftRight", this, node.expression))
+        case exp.MapKeys():
+            return call("JSONExtractKeys", call("ifNull", this, text("{}")))
+        case exp.Concat():
+            return call("concat", *(call("ifNull", each, text("")) for each in node.expressions))
         case exp.Explode():
             return call("arrayJoin", this)
         case exp.ArrayAppend():

@@ -1,103 +1,158 @@
-"""The views, over what was shipped.
+"""The record as it was shipped, and a scope whose queries run on the server.
 
-A DuckDB with no rows in it keeps step: it checks each query, knows its columns, and gives the answer its types.
-ClickHouse does the work. A view goes into each query that names it, and a kept one becomes a temporary table.
+A DuckDB with no rows in it keeps step: it checks each query, knows its columns, and gives the answer its types. A view
+goes into each query that names it, and a table becomes a temporary one. Roll-ups are fetched, so queries on them never
+come here. Any other query that the server cannot answer is run in DuckDB, on a copy of what it reads.
 """
 
+import logging
 import re
 from collections import ChainMap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-
-from sqlglot import exp
+from dataclasses import dataclass
+from typing import Self
 
 from turnmeter.errors import TurnmeterError
 from turnmeter.store import schema
-from turnmeter.store.clickhouse import tables, translation
+from turnmeter.store.clickhouse import tables
 from turnmeter.store.clickhouse.address import Address
 from turnmeter.store.clickhouse.server import Server, session
-from turnmeter.store.engine import Engine, Result, file_list
+from turnmeter.store.clickhouse.translation import SETTINGS, Columns, translate
+from turnmeter.store.engine import Engine, Result, parquet
+from turnmeter.store.record import Source
+from turnmeter.store.scope import Scope
 
-# Half of a report's queries read only these. They are short, so they are downloaded once and asked here.
-_SUMMARIES = {"call_groups", "cache_groups"}
 _DESCRIBES = re.compile(r"\s*(desc|describe|show)\s[^;]*[;\s]*", re.IGNORECASE)
+
+_log = logging.getLogger("turnmeter")
 
 
 @dataclass
-class ClickHouseViews:
-    """Does for ClickHouse what `LocalViews` does for the data directory."""
+class _Remote:
+    scope: "ServerScope"
+    columns: Columns
+    select: str
+    materialised: bool
+    relation: str | None = None  # what stands for it after FROM, once it has been used
+    copied: bool = False
 
-    engine: Engine
+
+class ServerScope(Scope):
     server: Server
-    shipped: dict[str, str | None]
-    _columns: ChainMap[str, translation.Columns] = field(default_factory=ChainMap)
-    _selects: ChainMap[str, tuple[str, bool]] = field(default_factory=ChainMap)
-    _relations: ChainMap[str, str] = field(default_factory=ChainMap)
-    _downloaded: set[str] = field(default_factory=set, init=False)
+    is_parallel = False  # a session takes one query at a time
 
-    def has(self, tag: str) -> bool:
-        return self.shipped[tag] is not None
+    def __init__(self, engine: Engine, parent: Self | None = None) -> None:
+        super().__init__(engine, parent)
+        self._names: ChainMap[str, _Remote] = parent._names.new_child() if parent else ChainMap()
+        self._local: set[str] = set()
+        if parent:
+            self.server = parent.server
 
-    def stored(self, tag: str) -> str:
-        self.engine.execute(f"CREATE OR REPLACE TABLE main.shipped_{tag} AS {schema.select_nothing(tag)}")
-        self._columns[f"shipped_{tag}"] = tuple(schema.columns(tag).items())
-        self._relations[f"shipped_{tag}"] = f"({self.shipped[tag] or tables.select_nothing(tag)})"
-        return schema.completed(tag, f"shipped_{tag}")
+    def define(self, name: str, select: str, materialised: bool = False) -> None:
+        if self._reads_local(select):
+            self.define_local(name, select, materialised)
+        else:
+            super().define_local(name, f"SELECT * FROM ({select}) LIMIT 0", materialised=True)
+            self._names[name] = _Remote(self, self._describe(name), select, materialised)
 
-    def define(self, name: str, select: str, kept: bool) -> None:
-        self.engine.execute(f"CREATE TABLE {name} AS SELECT * FROM ({select}) LIMIT 0")
-        self._columns[name], self._selects[name] = self._describe(name), (select, kept)
+    def define_local(self, name: str, select: str, materialised: bool = False) -> None:
+        super().define_local(name, select, materialised)
+        self._local.add(name)
+
+    def define_shipped(self, name: str, shape: str, select: str) -> None:
+        """`select` is in ClickHouse's own SQL, and has the columns of `shape`."""
+        self.define(name, shape)
+        self._names[name].relation = f"({select})"
 
     def fetch(self, sql: str, limit: int | None = None) -> Result:
-        named = set() if _DESCRIBES.fullmatch(sql) else set(translation.mentions(sql, self._columns))
-        if not named <= _SUMMARIES:
-            return self.engine.fetch(self.local(sql, limit), limit)
-        for name in named - self._downloaded:
-            self.engine.execute(f"INSERT INTO {name} {self.local(f'SELECT * FROM {name}')}")
-            self._downloaded.add(name)
-        return self.engine.fetch(sql, limit)
+        return self.engine.fetch(super().local(sql) if _DESCRIBES.fullmatch(sql) else self.local(sql, limit), limit)
 
     def local(self, select: str, limit: int | None = None) -> str:
+        if self._reads_local(super().local(select)) or not (named := self._remote_names(select)):
+            return select
+        try:
+            return self._fetched(select, limit)
+        except TurnmeterError as error:
+            self._copy(named)
+            _log.warning("ClickHouse could not run a query, so its input was fetched and it ran here. %s", error)
+            return select
+
+    def drop(self) -> None:
+        self.server.release([remote.relation for remote in self._names.maps[0].values()])
+        super().drop()
+
+    def _fetched(self, select: str, limit: int | None = None) -> str:
         """Run the query there, and give one that reads its answer here."""
-        translated = translation.translate(select, self._columns, self._relation, fetched=True)
+        super().local(select)
+        translated = self._translated(select, fetched=True)
         wanted, answer = self._describe(select), self.engine.scratch / "answer.parquet"
         self.server.download(translated if limit is None else f"SELECT * FROM ({translated}) LIMIT {limit}", answer)
-        file = f"read_parquet({file_list([answer])}, hive_partitioning = false)"
-        pairs = zip(self._describe(f"FROM {file}"), wanted, strict=True)
+        pairs = zip(self._describe(f"FROM {parquet([answer])}"), wanted, strict=True)
         cells = (_typed(f"#{number}", sent, *column) for number, ((_, sent), column) in enumerate(pairs, 1))
-        return f"SELECT {', '.join(cells)} FROM {file}"
+        return f"SELECT {', '.join(cells)} FROM {parquet([answer])}"
+
+    def _remote_names(self, select: str) -> set[str]:
+        return self.engine.tables_in(select) & self._names.keys()
+
+    def _reads_local(self, select: str) -> bool:
+        """If it does, the rest of what it reads is fetched too."""
+        if found := bool(self._local and self.engine.tables_in(select) & self._local):
+            self._copy(self._remote_names(select))
+        return found
+
+    def _copy(self, names: set[str]) -> None:
+        for name in names:
+            if not (remote := self._names[name]).copied:
+                self.engine.execute(f"INSERT INTO {name} {self._fetched(f'SELECT * FROM {name}')}")
+                remote.copied = True
+
+    def _translated(self, select: str, fetched: bool) -> str:
+        columns = {name: remote.columns for name, remote in self._names.items()}
+        return translate(select, columns, self._relation, fetched=fetched)
 
     def _relation(self, name: str) -> str:
-        if name not in self._relations:
-            select, kept = self._selects[name]
-            relation = f"({translation.translate(select, self._columns, self._relation, fetched=False)})"
-            self._relations[name] = self.server.keep(name, relation) if kept else relation
-        return self._relations[name]
+        if (remote := self._names[name]).relation is None:
+            relation = f"({remote.scope._translated(remote.select, fetched=False)})"
+            remote.relation = self.server.keep(name, relation) if remote.materialised else relation
+        return remote.relation
 
-    def _describe(self, query: str) -> translation.Columns:
+    def _describe(self, query: str) -> Columns:
         return tuple((column, kind) for column, kind, *_ in self.engine.execute(f"DESCRIBE {query}"))
 
-    def afresh(self) -> "ClickHouseViews":
-        inherited = self._columns.new_child(), self._selects.new_child(), self._relations.new_child()
-        return ClickHouseViews(self.engine, self.server, self.shipped, *inherited)
 
-    @property
-    def place(self) -> str:
-        return self.server.address.name
+class ShippedRecord:
+    """The events that had arrived when it was made."""
+
+    is_remote = True
+
+    def __init__(self, engine: Engine, server: Server) -> None:
+        found = tables.existing(server)
+        if not found.keys() & set(map(tables.table_name, schema.TYPES)):
+            raise TurnmeterError(
+                f"Nothing has been shipped to {server.address.name}. Send data with: turnmeter ship URL"
+            )
+        self.place, self.scope = server.address.name, ServerScope(engine)
+        self.scope.server = server
+        self.sources = tables.sources(server, found)
+        self._defined: set[str] = set()
+
+    def select(self, tag: str, sources: Sequence[Source]) -> str:
+        if tag not in self._defined:
+            shipped = next((each.relation for each in self.sources if each.tag == tag), tables.select_nothing(tag))
+            self.scope.define_shipped(f"shipped_{tag}", schema.select_nothing(tag), shipped)
+            self.scope.define(f"recorded_{tag}", schema.completed(tag, f"shipped_{tag}"))
+            self._defined.add(tag)
+        return f"SELECT * FROM recorded_{tag}" + ("" if sources else " WHERE false")
 
 
 @contextmanager
-def open_views(url: str, engine: Engine) -> Iterator[ClickHouseViews]:
-    address = Address.parse(url)
-    with session(address, translation.SETTINGS) as server:
-        found = tables.existing(server)
-        if not found.keys() & set(map(tables.table_name, schema.TYPES)):
-            raise TurnmeterError(f"Nothing has been shipped to {address.name}. Send data with: turnmeter ship URL")
+def open_server(url: str, engine: Engine) -> Iterator[Server]:
+    with session(Address.parse(url), SETTINGS) as server:
         # Each answer overwrites the last, so nothing of a file may be remembered.
-        engine.execute("SET parquet_metadata_cache = false; SET enable_external_file_cache = false")
+        engine.execute("SET GLOBAL parquet_metadata_cache = false; SET enable_external_file_cache = false")
         engine.execute("SET TimeZone = 'UTC'")
-        yield ClickHouseViews(engine, server, tables.selects(server, found))
+        yield server
 
 
 def _typed(cell: str, sent: str, name: str, wanted: str) -> str:
@@ -106,4 +161,5 @@ def _typed(cell: str, sent: str, name: str, wanted: str) -> str:
         value = f"CASE WHEN {cell} >= {2**63} THEN {2**63 - 1} ELSE {value} END"
     if tables.PRESENT in sent:
         value = f"CASE WHEN struct_extract({cell}, '{tables.PRESENT}') THEN {value} END"
-    return f"{value} AS {exp.to_identifier(name, quoted=True).sql('duckdb')}"
+    quoted = name.replace('"', '""')
+    return f'{value} AS "{quoted}"'

@@ -3,8 +3,9 @@
 import json
 import logging
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ class Server:
         self.address = address
         self._client = client
         self._temporary: list[str] = []
+        self._numbers = count()
 
     def table(self, name: str) -> str:
         return f'"{self.address.database}"."{name}"'
@@ -43,16 +45,17 @@ class Server:
 
     def keep(self, name: str, relation: str) -> str:
         """Compute a relation once, and give the name of the table that holds it for this session."""
-        table = f"{name}_{len(self._temporary)}"
+        table = f"{name}_{next(self._numbers)}"
         self.execute(f"CREATE TEMPORARY TABLE {table} AS SELECT * FROM {relation}")
         self._temporary.append(table)
         return table
 
-    def release(self) -> None:
+    def release(self, tables: Collection[str | None] | None = None) -> None:
         """Or the server would hold on to their memory until the session times out."""
         with suppress(ServerError):
-            while self._temporary:
-                self.execute(f"DROP TEMPORARY TABLE {self._temporary.pop()}")
+            for table in [each for each in self._temporary if tables is None or each in tables]:
+                self.execute(f"DROP TEMPORARY TABLE {table}")
+                self._temporary.remove(table)
 
     def rows(self, sql: str) -> list[Any]:
         with _explained(self.address):
@@ -83,7 +86,8 @@ def session(address: Address, settings: Mapping[str, str | int]) -> Iterator[Ser
             )
         with _explained(address):
             for name, value in {"output_format_json_quote_64bit_integers": 0, **settings}.items():
-                client.set_client_setting(name, value)
+                if name in client.server_settings:  # some are newer than the oldest server
+                    client.set_client_setting(name, value)
         yield (server := Server(address, client))
         server.release()
 

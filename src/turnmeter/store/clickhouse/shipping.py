@@ -17,11 +17,10 @@ from xxhash import xxh3_128_hexdigest
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.base import Event
 from turnmeter.segments import segment_directory
-from turnmeter.store import parts, schema
+from turnmeter.store import opening, parts, schema
 from turnmeter.store.clickhouse import tables
 from turnmeter.store.clickhouse.address import Address
 from turnmeter.store.clickhouse.server import Server, ServerError, session
-from turnmeter.store.compaction import compact_if_possible
 from turnmeter.store.engine import Engine, connect, file_list
 from turnmeter.store.lines import Segment, decode_line, segments
 from turnmeter.store.locks import locked
@@ -34,7 +33,8 @@ _BATCH_BYTES = 32 * 2**20
 _FOOTER_BYTES = 2**16
 _SOURCES_PER_QUERY = 2000
 _LONGEST_WAIT_S = 60
-_SETTINGS = {"wait_for_async_insert": 1}  # an answer then means that the batch is stored
+# An answer then means that the batch is stored, even if the server remembers one like it, whose rows may be deleted.
+_SETTINGS: dict[str, str | int] = {"wait_for_async_insert": 1, "insert_deduplicate": 0, "deduplicate_insert": "disable"}
 
 
 class _Source(NamedTuple):
@@ -49,7 +49,7 @@ def ship(address: Address, root: Path) -> int:
         raise TurnmeterError(f"There is no recorded data in {root}.")
     with explained(), session(address, _SETTINGS) as server, connect() as engine:
         tables.create(server)
-        compact_if_possible(engine, root)
+        opening.compact(engine, root)
         with locked(root, shared=True, wait=True):
             shipper = _Shipper(server, engine)
             # Parts are listed after segments are read, so a segment that is compacted meanwhile is found in its part.

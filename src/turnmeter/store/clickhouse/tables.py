@@ -11,6 +11,7 @@ from msgspec import inspect
 
 from turnmeter.store import schema
 from turnmeter.store.clickhouse.server import Server
+from turnmeter.store.record import Source
 
 SHIPMENTS = "shipments"
 PRESENT = "is_present"  # a tuple cannot be NULL, so this element says whether the record is there
@@ -83,18 +84,24 @@ def create(server: Server) -> None:
         )
 
 
-def selects(server: Server, found: dict[str, set[str]]) -> dict[str, str | None]:
-    """For each type, the events that have arrived by now in the shape of `schema.columns`. None if there are none."""
+def sources(server: Server, found: dict[str, set[str]]) -> list[Source]:
+    """Each table that has rows, as a query for those that have arrived by now, in the shape of `schema.columns`."""
+    names = {tag: name for tag in schema.TYPES if (name := table_name(tag)) in found}
     [[now]] = server.rows(f"SELECT {_NOW}")
-    filled = server.rows(
-        f"SELECT name FROM system.tables WHERE database = '{server.address.database}' AND coalesce(total_rows, 1) > 0"
+    states = " UNION ALL ".join(
+        f"SELECT '{tag}', count(), min({_ARRIVAL}) FROM {server.table(name)} WHERE {_ARRIVAL} >= {now}"
+        for tag, name in names.items()
     )
-    return {
-        tag: f"SELECT {_fields(tag, found[name])} FROM {server.table(name)} AS t FINAL WHERE t.{_ARRIVAL} >= {now}"
-        if [name := table_name(tag)] in filled and name in found
-        else None
-        for tag in schema.TYPES
-    }
+    return [
+        Source(
+            f"{tag}-{rows}-{newest}",
+            tag,
+            f"SELECT {_fields(tag, found[names[tag]])} FROM {server.table(names[tag])} AS t FINAL"
+            f" WHERE t.{_ARRIVAL} >= {now}",
+        )
+        for tag, rows, newest in sorted(server.rows(states))
+        if rows
+    ]
 
 
 def select_nothing(tag: str) -> str:

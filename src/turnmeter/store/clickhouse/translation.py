@@ -65,6 +65,11 @@ def _template(sql: str, mentioned: tuple[tuple[str, Columns], ...], fetched: boo
         for source in scope.tables
         if source.name in named and source.name not in scope.cte_sources
     ]
+    if strangers := {source.name for scope in traverse_scope(query) for source in scope.tables} - {
+        *named,
+        *(cte.alias for cte in query.find_all(exp.CTE)),
+    }:
+        raise TurnmeterError(f"The server does not have {', '.join(sorted(strangers))}.")
     for union in [union for union in query.find_all(exp.Union, bfs=False) if union.args.get("by_name")][::-1]:
         _align(union, kinds)
     for select in list(query.find_all(exp.Select)):

@@ -16,7 +16,7 @@ from typing import Any, Protocol
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.base import Event
 from turnmeter.segments import create_directory, data_directory
-from turnmeter.store import compaction
+from turnmeter.store import compaction, opening
 from turnmeter.store.engine import Engine, connect
 from turnmeter.store.imports import deliveries, elevenlabs, logs, otlp
 from turnmeter.store.snapshot import explained
@@ -85,6 +85,7 @@ def import_events(records: Iterator[Event | None], root: Path | None = None) -> 
 @contextmanager
 def adding(engine: Engine, root: Path) -> Iterator[None]:
     create_directory(root)
+    opening.compact(engine, root)
     with compaction.compaction_lock(root, wait=True) as held:
         if not held:
             raise TurnmeterError(f"Cannot lock {root}. Import into a directory on a local disk.")

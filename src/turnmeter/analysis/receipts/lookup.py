@@ -1,0 +1,48 @@
+"""Which turn or session someone means."""
+
+from turnmeter.analysis.overview import nothing_found
+from turnmeter.errors import TurnmeterError
+from turnmeter.report import listed
+from turnmeter.store import Filter, Store
+
+
+def latest(store: Store) -> str:
+    """The outermost turn in which something began last."""
+    found = store.query(
+        "SELECT turn_id FROM notable_turns WHERE latest_s IS NOT NULL ORDER BY latest_s DESC, turn_id LIMIT 1"
+    )
+    if not found:
+        raise nothing_found(store) if store.is_empty() else TurnmeterError("No call that was recorded is in a turn.")
+    return str(found[0]["turn_id"])
+
+
+def named(store: Store, prefix: str) -> tuple[str, str]:
+    """Its kind and whole id. A whole id goes before the start of a longer one, and a turn before a session."""
+    params = {"prefix": prefix, "folded": prefix.lower()}
+    if not store.filter and store.where(Filter(turn=prefix)).query(
+        "SELECT 1 AS found FROM selected_turns WHERE turn_id = $prefix", params
+    ):
+        return "turn", prefix
+    found = store.query(
+        """
+        SELECT * FROM (
+            SELECT DISTINCT 'turn' AS kind, turn_id AS id FROM known_ids WHERE starts_with(lower(turn_id), $folded)
+            UNION ALL
+            SELECT DISTINCT 'session', session_id FROM known_ids WHERE starts_with(lower(session_id), $folded)
+        ) AS named
+        ORDER BY id <> $prefix, kind DESC, id
+        LIMIT 3
+        """,
+        params,
+    )
+    if not found:
+        raise TurnmeterError(
+            f"No turn's id starts with {prefix!r}, and no session's."
+            " `turnmeter turns` and `turnmeter sessions` list them."
+        )
+    alike = [row["id"] for row in found if row["kind"] == found[0]["kind"]]
+    if alike[1:] and alike[0] != prefix:
+        raise TurnmeterError(
+            f"Several {found[0]['kind']}s start with {prefix!r}, such as {listed(alike)}. Give more of the id."
+        )
+    return found[0]["kind"], found[0]["id"]

@@ -1,0 +1,5 @@
+"""Facts and roll-ups, built once for what changed. Deleting all of it changes no answer.
+
+Time is cut into slices, and each row belongs to the slice in which its call or turn began. `census` finds the minutes
+whose events changed, `slices` says which slices that outdates, `build` runs the SQL for them, and `files` keeps it.
+"""
