@@ -22,7 +22,7 @@ from turnmeter.store.locks import locked
 from turnmeter.store.ownership import make_directory
 from turnmeter.store.staging import stage
 
-_BATCH_BYTES = 128 * 2**20
+_BATCH_BYTES = 256 * 2**20
 _FULL_PART_BYTES = 32 * 2**20
 _PARTS_TO_MERGE = 6
 

@@ -16,6 +16,8 @@ from turnmeter.report import Row
 from turnmeter.store.scratch import scratch_directory
 from turnmeter.store.sql import literal
 
+PARQUET = "FORMAT parquet, COMPRESSION zstd, PARQUET_VERSION v2, WRITE_BLOOM_FILTER false, USE_TMP_FILE false"
+
 
 class Result(NamedTuple):
     columns: list[str]

@@ -14,8 +14,10 @@ from turnmeter.segments import noted_loss, segment_directory
 from turnmeter.store.locks import locked
 
 LONGEST_LINE = 8 * 2**20
+_BLOCK_BYTES = 2**18
 _LATEST_S = 2**37  # in the year 6325
-_decode = msgspec.json.Decoder(reduce(operator.or_, EVENT_TYPES)).decode
+_decoder = msgspec.json.Decoder(reduce(operator.or_, EVENT_TYPES))
+_started_at = operator.attrgetter("started_at")
 
 
 def decode_line(line: bytes) -> Event | None:
@@ -23,10 +25,27 @@ def decode_line(line: bytes) -> Event | None:
     if not line.startswith(LINE_PREFIX) or len(line) > LONGEST_LINE:
         return None
     try:
-        event: Event = _decode(line)
+        event: Event = _decoder.decode(line)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
         return None
     return event if 0 <= event.started_at < _LATEST_S else None
+
+
+def _decode_sound(lines: list[bytes]) -> list[Event] | None:
+    """What `decode_line` gives for each, in half the time, if none of them needs a closer look."""
+    block = b"".join(lines)
+    if (
+        not block.endswith(b"\n")
+        or len(block) > LONGEST_LINE
+        or (b"\n" + block).count(b"\n" + LINE_PREFIX) < len(lines)
+    ):
+        return None
+    try:
+        events: list[Event] = _decoder.decode_lines(block)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        return None
+    times = list(map(_started_at, events))
+    return events if len(events) == len(lines) and min(times) >= 0 and max(times) < _LATEST_S else None
 
 
 class Segment:
@@ -45,19 +64,25 @@ class Segment:
         except FileNotFoundError:  # compacted since it was listed
             return
         with file:
-            previous = None
-            for number, line in enumerate(file):
-                if not line.endswith(b"\n") and not self.closed:
-                    return  # still being written
-                event = decode_line(line)
-                if event is None and line.strip():
-                    # A write that was cut short leaves its stump in front of the next line.
-                    event = decode_line(line[max(line.rfind(LINE_PREFIX), 0) :])
-                    torn = event is not None or not line.endswith(b"\n")
-                    self.has_unreadable_lines |= not torn
-                    yield self._gap(number, "torn_line" if torn else "unreadable_line", event or previous)
-                if event is not None:
-                    yield (previous := event)
+            previous, number = None, 0
+            while lines := file.readlines(_BLOCK_BYTES):
+                if events := _decode_sound(lines):
+                    yield from events
+                    previous, number = events[-1], number + len(lines)
+                    continue
+                for line in lines:
+                    if not line.endswith(b"\n") and not self.closed:
+                        return  # still being written
+                    event = decode_line(line)
+                    if event is None and line.strip():
+                        # A write that was cut short leaves its stump in front of the next line.
+                        event = decode_line(line[max(line.rfind(LINE_PREFIX), 0) :])
+                        torn = event is not None or not line.endswith(b"\n")
+                        self.has_unreadable_lines |= not torn
+                        yield self._gap(number, "torn_line" if torn else "unreadable_line", event or previous)
+                    if event is not None:
+                        yield (previous := event)
+                    number += 1
 
     def _gap(self, number: int, reason: str, neighbour: Event | None) -> Gap:
         """The same on every reading, so that it is counted once."""

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -55,12 +56,17 @@ def open_remote(engine: Engine, root: Path, url: str) -> Iterator[tuple[Cache, l
         with suppress(OSError):
             create_directory(root)
         folder, may_write = cache_folder(root, server.address.name), os.access(root, os.W_OK)
-        with _sweeping(root, folder, may_write), locked(root, shared=True, wait=True):
+        with (
+            _sweeping(root, folder, may_write),
+            locked(root, shared=True, wait=True),
+            files.notes(engine, folder) as translations,
+        ):
+            record = partial(ShippedRecord, engine, server, translations)
             try:
-                cache = _build(engine, folder, may_write, lambda: ShippedRecord(engine, server))
+                cache = _build(engine, folder, may_write, record)
             except FAULTS:
                 files.discard(folder)
-                cache = _build(engine, engine.scratch / "unshared", False, lambda: ShippedRecord(engine, server))
+                cache = _build(engine, engine.scratch / "unshared", False, record)
             with _mending(folder):
                 yield cache, []
 

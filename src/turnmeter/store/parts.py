@@ -9,12 +9,11 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from turnmeter.store.engine import Engine, parquet
+from turnmeter.store.engine import PARQUET, Engine, parquet
 from turnmeter.store.ownership import give_to_owner, make_directory
 from turnmeter.store.sql import literal
 
 _NAME = re.compile(r"(\d+)-(\d+)\.parquet")
-_FORMAT = "FORMAT parquet, COMPRESSION zstd, PARQUET_VERSION v2, USE_TMP_FILE false"
 
 
 class Part(NamedTuple):
@@ -56,7 +55,7 @@ def publish(engine: Engine, select: str, folder: Path, first: int, last: int) ->
     make_directory(folder)
     draft = folder / "draft"
     try:
-        [(rows,)] = engine.execute(f"COPY ({select}) TO {literal(str(draft))} ({_FORMAT})")
+        [(rows,)] = engine.execute(f"COPY ({select}) TO {literal(str(draft))} ({PARQUET})")
         if rows:
             draft.chmod(0o600)
             give_to_owner(draft)

@@ -1,8 +1,11 @@
 """Events on their way into DuckDB: sorted by type into scratch files, each event once."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,7 +17,8 @@ from turnmeter.store import parts, schema
 from turnmeter.store.engine import file_list
 from turnmeter.store.sql import literal
 
-_encode = msgspec.json.Encoder().encode
+_AT_ONCE = 500
+_encoder = msgspec.json.Encoder()
 
 
 @dataclass
@@ -22,8 +26,13 @@ class Staged:
     tag: str
     path: Path
     file: BinaryIO
-    earliest_s: float
-    latest_s: float
+    earliest_s: float = math.inf
+    latest_s: float = -math.inf
+
+    def add(self, events: list[Event]) -> None:
+        times = [event.started_at for event in events]
+        self.earliest_s, self.latest_s = min(self.earliest_s, *times), max(self.latest_s, *times)
+        self.file.write(_encoder.encode_lines(events))
 
     def select_new(self, stored: list[parts.Part]) -> str:
         """The staged events that no part holds yet."""
@@ -41,21 +50,19 @@ class Staged:
 def stage(events: Iterable[Event], scratch: Path) -> list[Staged]:
     by_type: dict[type[Event], Staged] = {}
     seen: set[str] = set()
+    remaining = iter(events)
     with ExitStack() as files:
-        for event in events:
-            if not event.event_id:
-                event.event_id = xxh3_128_hexdigest(_encode(event))
-            if event.event_id in seen:
-                continue
-            seen.add(event.event_id)
-            at = event.started_at
-            if (staged := by_type.get(type(event))) is None:
-                tag = str(event.__struct_config__.tag)
-                path = scratch / f"{tag}.jsonl"
-                staged = by_type[type(event)] = Staged(tag, path, files.enter_context(path.open("wb")), at, at)
-            elif at > staged.latest_s:
-                staged.latest_s = at
-            elif at < staged.earliest_s:
-                staged.earliest_s = at
-            staged.file.write(_encode(event) + b"\n")
+        while some := list(islice(remaining, _AT_ONCE)):
+            new: defaultdict[type[Event], list[Event]] = defaultdict(list)
+            for event in some:
+                if not event.event_id:
+                    event.event_id = xxh3_128_hexdigest(_encoder.encode(event))
+                if event.event_id not in seen:
+                    seen.add(event.event_id)
+                    new[type(event)].append(event)
+            for kind, alike in new.items():
+                if kind not in by_type:
+                    path = scratch / f"{(tag := str(kind.__struct_config__.tag))}.jsonl"
+                    by_type[kind] = Staged(tag, path, files.enter_context(path.open("wb")))
+                by_type[kind].add(alike)
     return list(by_type.values())

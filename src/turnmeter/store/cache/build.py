@@ -133,6 +133,8 @@ class Cache:
         own, facts = _spans(some), definitions.facts()
         needs_context = bool(filter) or own != _ALL_TIME
         spans = own
+        if filter.session is not None:
+            scope.define("session_roots", self._roots_that_may_be_in(filter.session), materialised=True)
         if needs_context:
             scope.define("wanted", self._wanted(own, filter), materialised=True)
             spans = spans_of(self._linked(scope, "SELECT key FROM wanted"), own)
@@ -148,14 +150,24 @@ class Cache:
             loaded[table] = Definition(f"SELECT {columns} FROM ({events}) AS events WHERE {needed}", True)
         scope.define_all(loaded)
         billed, models = rates.billed_calls(scope, self._manifest)
+        priced = f"WITH billed_calls AS ({billed}) SELECT * FROM ({facts.pop('priced_calls').select}) AS priced"
         cache_use = f"WITH selected_calls AS (SELECT * FROM priced_calls) {VIEWS['cache_calls'].select}"
-        first = {"priced_calls": facts["priced_calls"], "cache_use": Definition(cache_use)}
-        return billed | first | facts, models
+        return {"priced_calls": Definition(priced, True), "cache_use": Definition(cache_use)} | facts, models
 
     def _own_links(self, own: Spans) -> str:
         if own == _ALL_TIME:
             return self._links_in(own)
         return f"SELECT DISTINCT minute, key FROM {self._links} WHERE {within(own, 'minute', 1)}"
+
+    def _roots_that_may_be_in(self, session: str) -> str:
+        calls, turns = self.events.stored("call"), self.events.stored("turn")
+        return f"""
+            SELECT root_turn_id FROM (
+                SELECT root_turn_id, session_id, conversation_id FROM ({calls}) AS calls
+                UNION ALL SELECT root_turn_id, session_id, NULL FROM ({turns}) AS turns
+            ) AS events
+            WHERE coalesce(session_id, 's' || coalesce(conversation_id, root_turn_id)) = {literal(session)}
+        """
 
     def _wanted(self, own: Spans, filter: Filter) -> str:
         """The keys of the turns and conversations to load whole."""
@@ -223,7 +235,6 @@ def _seeds(filter: Filter, tag: str) -> str:
     columns = schema.columns(tag)
     condition = filter.predicate(columns.keys() - {"session_id"})
     if filter.session is not None:
-        sources = ["labels['session']", "session_id", "'s' || root_turn_id"]
-        sources += ["'s' || conversation_id"] * ("conversation_id" in columns)
-        condition += f" AND ({' OR '.join(f'{source} = {literal(filter.session)}' for source in sources)})"
+        named = f"labels['session'] = {literal(filter.session)}"
+        condition += f" AND ({named} OR root_turn_id IN (SELECT root_turn_id FROM session_roots))"
     return condition if filter.model is None or "model" in columns else "false"

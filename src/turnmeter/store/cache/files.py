@@ -15,12 +15,11 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64
 
-from turnmeter.store.engine import Engine, is_whole
+from turnmeter.store.engine import PARQUET, Engine, is_whole
 from turnmeter.store.ownership import give_to_owner, make_directory
 from turnmeter.store.sql import literal
 
-_MANIFEST = "manifest"
-_FORMAT = "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, PARQUET_VERSION v2, USE_TMP_FILE false"
+_MANIFEST, _NOTES = "manifest", "notes"
 _DECIDING_PACKAGES = ("store", "billing", "prices", "events")
 
 
@@ -84,7 +83,7 @@ class Files:
 
     def write_rows(self, name: str, select: str) -> None:
         with self._writing(name) as draft:
-            self._engine.execute(f"COPY ({select}) TO {literal(str(draft))} ({_FORMAT})")
+            self._engine.execute(f"COPY ({select}) TO {literal(str(draft))} ({PARQUET}, COMPRESSION_LEVEL 1)")
 
     def save(self) -> None:
         """Needs the lock on the folder."""
@@ -108,12 +107,25 @@ class Files:
             raise
 
 
+@contextmanager
+def notes(engine: Engine, folder: Path) -> Iterator[dict[str, str]]:
+    """Texts that are slow to make and depend on the code alone. Of two writers, the later wins."""
+    found: dict[str, dict[str, str]] = {}
+    with suppress(OSError, msgspec.DecodeError):
+        found = msgspec.msgpack.decode((folder / _NOTES).read_bytes(), type=dict[str, dict[str, str]])
+    before = set(texts := found.get(_code(), {}))
+    yield texts
+    if texts.keys() != before:
+        with suppress(OSError):
+            Files(engine, folder, writable=True).write(_NOTES, msgspec.msgpack.encode({_code(): texts}))
+
+
 def sweep(folder: Path) -> None:
     """Delete what is no longer in use. Needs the data directory to itself."""
     used = _owners(load(folder))
     with suppress(OSError):
         for name in os.listdir(folder):
-            if _owner(name) not in used and name != _MANIFEST:
+            if _owner(name) not in used and name not in (_MANIFEST, _NOTES):
                 (folder / name).unlink()
 
 

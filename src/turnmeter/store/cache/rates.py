@@ -11,7 +11,6 @@ from turnmeter import prices
 from turnmeter.report import Row
 from turnmeter.store import schema
 from turnmeter.store.cache.files import Manifest
-from turnmeter.store.definitions import Definition
 from turnmeter.store.scope import Scope
 
 _ANY_CALL = {"earliest_s": 0, "latest_s": math.inf, "most_input_tokens": math.inf}
@@ -27,14 +26,15 @@ def reprice(manifest: Manifest) -> set[str]:
     return {model for model, digest in before.items() if manifest.models[model] != digest}
 
 
-def billed_calls(scope: Scope, manifest: Manifest) -> tuple[dict[str, Definition], list[str]]:
-    """The definition of `billed_calls` over `loaded_calls`, and the models that it holds."""
+def billed_calls(scope: Scope, manifest: Manifest) -> tuple[str, list[str]]:
+    """A query for `loaded_calls` with their bills, and the models that it holds."""
     models = [_key(row) for row in scope.fetch(manifest.queries["models"]).rows]
     with _adding:
         if new := set(models) - manifest.models.keys():
             _add(manifest, new)
         queries = manifest.queries
-    return {"rates": Definition(queries["rates"], True), "billed_calls": Definition(queries["billed"])}, models
+    scope.define("rates", queries["rates"], materialised=True)
+    return queries["billed"], models
 
 
 def _add(manifest: Manifest, models: Iterable[str]) -> None:

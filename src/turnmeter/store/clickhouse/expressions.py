@@ -10,10 +10,10 @@ from sqlglot import exp
 from sqlglot.errors import UnsupportedError
 
 from turnmeter.store.clickhouse.tables import PRESENT
+from turnmeter.store.clickhouse.templates import LARGEST_INTEGER
 
 Kinds = Mapping[str, str]  # DuckDB's type for each column
 
-_EXACT_IN_FLOAT = 2**31  # a larger integer literal has no type in common with Float64
 _COUNTS = (exp.Count, exp.CountIf, exp.RowNumber, exp.Rank, exp.DenseRank)
 
 
@@ -38,7 +38,7 @@ def rewritten(node: exp.Expr, kinds: Kinds) -> exp.Expr:
     match node:
         case exp.Literal(is_string=True) if node.arg_key != "format" and not isinstance(node.parent, exp.Interval):
             return text(this)
-        case exp.Literal(is_int=True) if int(this) >= _EXACT_IN_FLOAT and not isinstance(node.parent, exp.Limit):
+        case exp.Literal(is_int=True) if int(this) > LARGEST_INTEGER and not isinstance(node.parent, exp.Limit):
             return verbatim(f"{this}.0")
         case exp.Dot():
             return call("tupleElement", this, text(node.name))

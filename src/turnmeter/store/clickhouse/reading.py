@@ -18,11 +18,19 @@ from turnmeter.store import schema
 from turnmeter.store.clickhouse import tables
 from turnmeter.store.clickhouse.address import Address
 from turnmeter.store.clickhouse.server import Server, session
-from turnmeter.store.clickhouse.translation import SETTINGS, Columns, translate
+from turnmeter.store.clickhouse.templates import Columns, translate
 from turnmeter.store.engine import Engine, Result, parquet
 from turnmeter.store.record import Source
 from turnmeter.store.scope import Scope
 
+# What makes ClickHouse treat NULL as standard SQL does, and lets in a query with its views spelt out.
+_SETTINGS = {
+    "cast_keep_nullable": 1,
+    "join_use_nulls": 1,
+    "max_ast_elements": 10**6,
+    "max_expanded_ast_elements": 10**7,
+    "max_query_size": 2**24,
+}
 _DESCRIBES = re.compile(r"\s*(desc|describe|show)\s[^;]*[;\s]*", re.IGNORECASE)
 
 _log = logging.getLogger("turnmeter")
@@ -40,6 +48,7 @@ class _Remote:
 
 class ServerScope(Scope):
     server: Server
+    translations: dict[str, str]
     is_parallel = False  # a session takes one query at a time
 
     def __init__(self, engine: Engine, parent: Self | None = None) -> None:
@@ -47,7 +56,7 @@ class ServerScope(Scope):
         self._names: ChainMap[str, _Remote] = parent._names.new_child() if parent else ChainMap()
         self._local: set[str] = set()
         if parent:
-            self.server = parent.server
+            self.server, self.translations = parent.server, parent.translations
 
     def define(self, name: str, select: str, materialised: bool = False) -> None:
         if self._reads_local(select):
@@ -109,7 +118,7 @@ class ServerScope(Scope):
 
     def _translated(self, select: str, fetched: bool) -> str:
         columns = {name: remote.columns for name, remote in self._names.items()}
-        return translate(select, columns, self._relation, fetched=fetched)
+        return translate(select, columns, self._relation, fetched, self.translations)
 
     def _relation(self, name: str) -> str:
         if (remote := self._names[name]).relation is None:
@@ -126,14 +135,14 @@ class ShippedRecord:
 
     is_remote = True
 
-    def __init__(self, engine: Engine, server: Server) -> None:
+    def __init__(self, engine: Engine, server: Server, translations: dict[str, str]) -> None:
         found = tables.existing(server)
         if not found.keys() & set(map(tables.table_name, schema.TYPES)):
             raise TurnmeterError(
                 f"Nothing has been shipped to {server.address.name}. Send data with: turnmeter ship URL"
             )
         self.place, self.scope = server.address.name, ServerScope(engine)
-        self.scope.server = server
+        self.scope.server, self.scope.translations = server, translations
         self.sources = tables.sources(server, found)
         self._defined: set[str] = set()
 
@@ -148,7 +157,7 @@ class ShippedRecord:
 
 @contextmanager
 def open_server(url: str, engine: Engine) -> Iterator[Server]:
-    with session(Address.parse(url), SETTINGS) as server:
+    with session(Address.parse(url), _SETTINGS) as server:
         # Each answer overwrites the last, so nothing of a file may be remembered.
         engine.execute("SET GLOBAL parquet_metadata_cache = false; SET enable_external_file_cache = false")
         engine.execute("SET TimeZone = 'UTC'")

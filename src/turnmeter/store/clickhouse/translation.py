@@ -4,9 +4,7 @@ Every column is qualified first. That spells out stars and lateral aliases, and 
 for the alias that shadows it, as in `sum(cost_usd) AS cost_usd`.
 """
 
-import re
-from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
+from collections.abc import Mapping
 
 import sqlglot
 from sqlglot import ErrorLevel, exp
@@ -17,36 +15,18 @@ from sqlglot.optimizer.scope import traverse_scope
 from turnmeter.errors import TurnmeterError
 from turnmeter.store.clickhouse.expressions import Kinds, call, rewritten, verbatim
 from turnmeter.store.clickhouse.tables import absent_records
-
-Columns = tuple[tuple[str, str], ...]  # names and types
-
-# What makes ClickHouse treat NULL as standard SQL does, and lets in a query with its views spelt out.
-SETTINGS = {
-    "cast_keep_nullable": 1,
-    "join_use_nulls": 1,
-    "max_ast_elements": 10**6,
-    "max_expanded_ast_elements": 10**7,
-    "max_query_size": 2**24,
-}
+from turnmeter.store.clickhouse.templates import Columns
 
 
-def translate(sql: str, columns: Mapping[str, Columns], relation: Callable[[str], str], *, fetched: bool) -> str:
-    """`columns` has DuckDB's types for each view, and `relation` gives what stands for a view after FROM."""
-    mentioned = tuple((name, columns[name]) for name in mentions(sql, columns))
+def template(sql: str, mentioned: Mapping[str, Columns], fetched: bool) -> str:
+    """The translation, with each view's name between NULs. `mentioned` has DuckDB's types for each view."""
     try:
-        template = _template(sql, mentioned, fetched)
+        return _translate(sql, mentioned, fetched)
     except SqlglotError as error:
         raise TurnmeterError(f"This query cannot be put into ClickHouse's SQL: {error}") from None
-    return re.sub("\0(\\w+)\0", lambda view: relation(view[1]), template)
 
 
-def mentions(sql: str, views: Iterable[str]) -> list[str]:
-    return sorted(set(re.findall(r"\w+", sql.lower())).intersection(views))
-
-
-@lru_cache(1024)  # each receipt and each page of the dashboard defines the views anew
-def _template(sql: str, mentioned: tuple[tuple[str, Columns], ...], fetched: bool) -> str:
-    """The translation, with each view's name between NULs."""
+def _translate(sql: str, mentioned: Mapping[str, Columns], fetched: bool) -> str:
     query, *more = filter(None, sqlglot.parse(sql, read="duckdb"))
     if more or not isinstance(query, exp.Query):
         raise TurnmeterError("On ClickHouse, a query is one SELECT or DESCRIBE.")
@@ -54,7 +34,7 @@ def _template(sql: str, mentioned: tuple[tuple[str, Columns], ...], fetched: boo
         if fetched and isinstance(cell, exp.Null):
             cell.replace(exp.cast("NULL", "text"))  # Parquet has no column without a type
     tables = {table.name.lower() for table in query.find_all(exp.Table)}
-    named = {name: dict(columns) for name, columns in mentioned if name in tables}
+    named = {name: dict(columns) for name, columns in mentioned.items() if name in tables}
     kinds = {column: kind for columns in named.values() for column, kind in columns.items()}
     # With no types, sqlglot spends no time on them.
     known: dict[str, object] = {name: dict.fromkeys(columns, "UNKNOWN") for name, columns in named.items()}
