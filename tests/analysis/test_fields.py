@@ -56,6 +56,7 @@ def sample():
         event(Amendment, 12, response_id="r3", error_type="server_error"),
         event(Amendment, 12, response_id="r4", model="claude-opus-5", region="us", usage=polled["usage"]),
         event(Amendment, 12, response_id="r5", reported_cost_usd=7.0),
+        event(Amendment, 12, response_id="r7", host="gateway.example", model="gpt-4o", usage=polled["usage"]),
         event(
             Amendment, 12, response_id="r6", unpriced_item="guardrails", usage_by_model=(polled["usage"],), model="m"
         ),
