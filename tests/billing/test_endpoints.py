@@ -158,6 +158,7 @@ def test_what_has_no_count_is_named_and_check_cannot_pass(provider, recorded, da
     httpx2.post(provider.url + "/v1/videos", json={"model": "sora-2", "prompt": "A cat"})
     things = ["batches", "code_containers", "hosted_agents", "cache_storage", "retrieval"]
     assert recorded.column("reason", "gap") == [f"billed_{thing}" for thing in things]
+    assert ">=$" in turnmeter("report").stdout.splitlines()[0]
     assert "leaves out cache storage" in turnmeter("check", "--max-usd", 1, status=2).stdout
     assert_no_marker(stored_bytes(data_dir))
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from turnmeter.analysis.caveats import caveats
+from turnmeter.analysis.gaps import gaps
 from turnmeter.analysis.groups import check_labels
 from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import cost_text, tokens_text
@@ -74,11 +75,14 @@ def nothing_found(store: Store) -> TurnmeterError:
 
 
 def _totals(summary: Summary) -> Row:
-    return {
+    totals = {
         "turns": summary.turn_counts["turns"],
         "earliest_s": min((group.earliest_s for group in summary.calls), default=None),
         "latest_s": max((group.latest_s for group in summary.calls), default=None),
     } | summary.totals
+    if any(finding.rule == "not_observed" for finding in gaps(summary)):
+        totals |= {"cost_usd": totals["cost_usd"] or None, "cost_missing": True}
+    return totals
 
 
 def _headline(totals: Row) -> str:
