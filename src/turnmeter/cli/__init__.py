@@ -27,7 +27,7 @@ COMMANDS = {
     "replay": "Replay a team's messages under another cap or routing.",
     "prices": "Show the rates that models get, or update them.",
     "fields": "List every recorded field and the question it answers.",
-    "import": "Read events from logs and other tools' files.",
+    "import": "Read agents' own logs, traces and other tools' files.",
     "export": "Write the data as OTLP spans, Parquet, CSV or JSON Lines.",
     "ship": "Send the data to ClickHouse.",
     "prune": "Delete old data, by age or size.",

@@ -1,8 +1,9 @@
 """How every command prints its result."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from threading import Timer
 from typing import IO, Any
 
@@ -30,15 +31,24 @@ def emit_json(value: Any, file: IO[str] | None = None) -> None:
     click.echo(json.dumps(value), file)
 
 
+@dataclass
+class _Status:
+    message: str
+    share_done: Callable[[], float] | None
+
+    def __rich__(self) -> str:
+        return f"{self.message} {int(self.share_done() * 100)}%" if self.share_done else self.message
+
+
 @contextmanager
-def working(message: str) -> Iterator[None]:
+def working(message: str, share_done: Callable[[], float] | None = None) -> Iterator[None]:
     """Shows a spinner and the time taken on a terminal's stderr, once the work has kept the user waiting."""
 
     def show() -> None:
         from rich.console import Console
-        from rich.progress import Progress, SpinnerColumn, TimeElapsedColumn
+        from rich.progress import Progress, RenderableColumn, SpinnerColumn, TimeElapsedColumn
 
-        columns = SpinnerColumn(), message, TimeElapsedColumn()
+        columns = SpinnerColumn(), RenderableColumn(_Status(message, share_done)), TimeElapsedColumn()
         progress = Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
         shown.enter_context(progress).add_task(message)
 

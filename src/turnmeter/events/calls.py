@@ -5,10 +5,12 @@ from typing import Annotated, Literal
 from turnmeter.events.base import Event, Record, TurnEvent, asks
 
 Cause = Literal["first", "tool_result", "reask", "transport_retry", "resend", "fallback"]
+Source = Literal["hooks", "proxy", "otlp", "elevenlabs", "logs"]
 Outcome = Literal["ok", "error", "cancelled"]
 CacheBreak = Literal[
     "tools_reordered", "tools_changed", "system_changed", "history_rewritten", "model_changed", "probably_expired"
 ]
+LOGGED_ID_PREFIX = "log-"  # of the id that a response is given where an agent's log has none
 
 
 class Usage(Record, kw_only=True):
@@ -59,7 +61,7 @@ class Call(TurnEvent, kw_only=True, tag="call"):
 
     conversation_id: Annotated[str | None, asks("Which conversation does it continue, across turns?")] = None
     embedding: Annotated[bool, asks("Is it an embedding, which is priced but is no call of a turn?")] = False
-    source: Annotated[Literal["hooks", "proxy", "otlp", "elevenlabs"], asks("Could retries be missing?")] = "hooks"
+    source: Annotated[Source, asks("Could retries be missing?")] = "hooks"
     proxy_event_id: Annotated[str | None, asks("Which event of the proxy's is the same call, to count once?")] = None
     api: Annotated[str | None, asks("Which API's settings apply?")] = None
     host: Annotated[str | None, asks("Whose prices apply?")] = None

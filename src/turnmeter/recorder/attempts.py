@@ -146,6 +146,16 @@ class Attempt(Struct, gc=False, eq=False):
         except Exception as error:
             self._turns.writer.internal_error(error)
 
+    def answer(self, reply: Reply) -> None:
+        """End it with a reply that was read elsewhere, as from a log."""
+        del self._in_flight[self]
+        call, asked, now = self.call, self.call.model, self._turns.clock.monotonic()
+        call.duration_ms = ms_between(self.started, now)
+        describe(call, reply)
+        if reply.error_type:
+            self._judge(reply, "error", None)
+        self._record(reply, asked, now)
+
     def _resolve(self, doubt: Doubt, reply: Reply) -> bool:
         with self._turns.lock:
             is_call = self._endpoints.resolve(doubt, self.call, reply)

@@ -40,7 +40,7 @@ class _Function(Struct, gc=False):
     parts: list[Raw] | None = None
 
 
-class _Part(Struct, gc=False):
+class GeminiPart(Struct, gc=False):
     text: str | None = None
     thought: bool | None = None
     functionCall: _Function | None = None
@@ -56,10 +56,10 @@ class _Part(Struct, gc=False):
 
 class _Content(Struct, gc=False):
     role: str | None = None
-    parts: list[_Part] | _Part | None = None
+    parts: list[GeminiPart] | GeminiPart | None = None
 
-    def each_part(self) -> list[_Part]:
-        return [self.parts] if isinstance(self.parts, _Part) else self.parts or []
+    def each_part(self) -> list[GeminiPart]:
+        return [self.parts] if isinstance(self.parts, GeminiPart) else self.parts or []
 
 
 class _Config(Struct, gc=False):
@@ -86,11 +86,11 @@ def read_request(body: bytes) -> Request:
     sent = _decode_request(body)
     parts: list[Part] = []
     if system := sent.systemInstruction or sent.system_instruction:
-        _add_content(parts, SYSTEM, system, 0)
+        add_parts(parts, SYSTEM, system.each_part(), 0)
     for position, content in enumerate(
         [sent.contents] if isinstance(sent.contents, _Content) else sent.contents or (), 1
     ):
-        _add_content(parts, ROLES.get(content.role, USER), content, position)
+        add_parts(parts, ROLES.get(content.role, USER), content.each_part(), position)
     config = sent.generationConfig or sent.generation_config or _Config()
     cap = config.maxOutputTokens or config.max_output_tokens
     request = Request("gemini", None, parts, sent.tools, max_output_tokens=cap, follows=sent.cachedContent)
@@ -98,8 +98,8 @@ def read_request(body: bytes) -> Request:
     return request
 
 
-def _add_content(parts: list[Part], kind: int, content: _Content, position: int) -> None:
-    for part in content.each_part():
+def add_parts(parts: list[Part], kind: int, content: list[GeminiPart], position: int) -> None:
+    for part in content:
         if call := part.functionCall or part.function_call:
             parts.append(Part(TOOL_CALL, as_text(call.args), position, call.id, call.name))
         elif result := part.functionResponse or part.function_response:

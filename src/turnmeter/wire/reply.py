@@ -18,7 +18,7 @@ ARGUMENT_CHARS = 512
 MAX_TOOL_CALLS = 1024
 
 _is_identifier = re.compile(r"[A-Za-z0-9_.:/-]{1,64}").fullmatch
-_is_response_id = re.compile(r"[\w.:/=+-]{1,128}", re.ASCII).fullmatch
+is_response_id = re.compile(r"[\w.:/=+-]{1,128}", re.ASCII).fullmatch
 # Reasons for stopping that mean a failure: Zhipu's network_error, DeepSeek's insufficient_system_resource, vLLM's
 # abort, Cohere's TIMEOUT, Bedrock's malformed_tool_use and Gemini's MALFORMED_FUNCTION_CALL are among them.
 # Anthropic's server_timeout is not: like pause_turn, it is a pause that the program resumes.
@@ -117,7 +117,7 @@ class Reply(Struct, gc=False):
 
 def describe(call: Call, reply: Reply) -> None:
     """Put the facts of a reply on its call."""
-    if isinstance(reply.response_id, str) and _is_response_id(reply.response_id):
+    if isinstance(reply.response_id, str) and is_response_id(reply.response_id):
         call.response_id = reply.response_id
     call.model = model_name(reply.model) or call.model
     call.service_tier, call.stop_reason = identifier(reply.service_tier), reply.stop_reason

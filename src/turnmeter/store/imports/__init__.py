@@ -21,7 +21,7 @@ from turnmeter.store.engine import Engine, connect
 from turnmeter.store.imports import deliveries, elevenlabs, logs, otlp
 from turnmeter.store.snapshot import explained
 
-_BATCH_EVENTS = 200_000
+_BATCH_EVENTS = 50_000
 _HEAD_BYTES = 2**18
 _GZIP = b"\x1f\x8b"
 

@@ -16,7 +16,10 @@ def import_directory(other: Path) -> Imported:
     with explained(), connect() as engine, locked(other, shared=True, wait=True):
         sources = {tag: found for tag, found in local.sources(engine, other).items() if found}
         if not sources:
-            raise TurnmeterError("This holds no events. Give a data directory, such as .turnmeter, or files.")
+            raise TurnmeterError(
+                "This holds no events. Give a data directory, such as .turnmeter, files, or a folder with the logs of"
+                " Claude Code, Codex or Gemini CLI, or with mini-swe-agent's *.traj.json."
+            )
         with adding(engine, root):
             for tag, relations in sources.items():
                 theirs = " UNION ALL BY NAME ".join(f"SELECT * FROM {relation}" for relation in relations)

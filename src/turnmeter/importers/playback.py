@@ -1,0 +1,189 @@
+"""Plays exchanges through a recorder whose clock is the log's, and keeps the events."""
+
+import re
+from bisect import bisect_right, insort
+from collections import defaultdict
+from operator import attrgetter
+from pathlib import PureWindowsPath
+from typing import NamedTuple
+
+from turnmeter.billing import CHARS_PER_TOKEN
+from turnmeter.events.base import Event
+from turnmeter.events.calls import LOGGED_ID_PREFIX, Call
+from turnmeter.events.deliveries import Delivery, DeliveryUpdate
+from turnmeter.events.turns import ToolRun
+from turnmeter.importers.exchanges import Exchange
+from turnmeter.recorder.clock import Clock, ms_between
+from turnmeter.recorder.core import Recorder
+from turnmeter.recorder.mail.names import agent_name
+from turnmeter.recorder.process import derived_id
+from turnmeter.recorder.prompts import NOTHING, Prompt, Summary, digest, prompt_of
+from turnmeter.recorder.scopes import Caller, Rejected, Scope, Typed
+from turnmeter.recorder.tool_results import read_tool_results
+from turnmeter.recorder.turns import short_name
+from turnmeter.wire.reply import is_response_id, tool_name
+from turnmeter.wire.request import SYSTEM, Part, Request
+
+_is_random_uuid = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}").fullmatch
+
+
+class Moment(NamedTuple):
+    """Where a session stood when its own agent made a call."""
+
+    at: float
+    turn_id: str
+    chars: list[int]
+
+
+class Playback:
+    """For logs that belong together: a session's, and those of its sub-agents and forks."""
+
+    def __init__(self, program: str, with_project: bool) -> None:
+        self.program, self._with_project = program, with_project
+        self.now = 0.0
+        # Its writer is never started: the events get ids that are the same at every import, and go to the store.
+        self.recorder = Recorder(Clock(lambda: self.now, lambda: self.now))
+        self.events: list[Event] = []
+        self.damaged = 0
+        self.labels: dict[str, str] | None = None
+        self._moments: dict[str, list[Moment]] = defaultdict(list)
+
+    def name_project(self, folder: str | None) -> None:
+        """The first name holds, as an agent changes its directory."""
+        if self._with_project and folder and not self.labels:
+            self.labels = {"project": short_name(PureWindowsPath(folder).name)}  # which knows both separators
+
+    def note(self, session: str, moment: Moment) -> None:
+        insort(self._moments[session], moment, key=attrgetter("at"))
+
+    def moment(self, session: str, at: float) -> Moment | None:
+        moments = self._moments[session]
+        index = bisect_right(moments, at, key=attrgetter("at"))
+        return moments[index - 1] if index else None
+
+
+class Conversation:
+    """One agent's calls. Each names the call before it and brings only what is new, so no history is read twice."""
+
+    def __init__(self, playback: Playback, api: str, agent: str | None = None, caller: str | None = None) -> None:
+        """With a `caller`, it is a sub-agent's."""
+        self.playback, self.api = playback, api
+        self.agent, self._caller = agent_name(agent or playback.program), caller
+        self.hides_opening = True  # the log has neither the system prompt nor the catalog
+        self.branches = False  # it starts from the context of the session's own agent
+        self._id = ""
+        self._from = Caller()
+        self._follows: str | None = None
+        self._said: list[Part] = []
+        self._chars = NOTHING.chars
+        self._opening_chars = self._message_chars = 0
+        self._request: str | None = None  # the delivery that it has yet to answer
+
+    def record(self, exchange: Exchange) -> None:
+        playback, reply, name = self.playback, exchange.reply, derived_id(self.playback.program, exchange.id)
+        playback.now, self._id = exchange.started, self._id or name
+        if not (isinstance(reply.response_id, str) and is_response_id(reply.response_id)):
+            reply.response_id = LOGGED_ID_PREFIX + name
+        scope, prompt = self._scope(exchange), self._prompt(exchange)
+        scope.rejections[:] = [Rejected(playback.program, "validation")] if exchange.rejects else []
+        request = Request(self.api, reply.model, follows=self._follows, unread=True)
+        attempt = playback.recorder.begin_read(request, prompt, None, {}, self._from)
+        call = attempt.call
+        call.event_id, call.source, call.server_history, call.summariser = name, "logs", False, exchange.summariser
+        call.conversation_id = derived_id(name, "summary") if exchange.summariser else self._id
+        if exchange.compacted and self._follows:
+            call.cache_break, call.stable_prefix_chars = "history_rewritten", self._opening_chars
+        # Those that come with new input, or in a re-ask, are carried like any others.
+        call.tool_results = call.tool_results or read_tool_results(prompt, None, scope.turn, self.agent)
+        for result in call.tool_results:
+            result.untimed = False  # their runs are recorded below
+        playback.now = max(exchange.ended or 0, exchange.started)
+        attempt.answer(reply)
+        if exchange.ended is None:
+            call.duration_ms = None
+        events: list[Event] = [call, *_tool_runs(exchange, call, scope)]
+        if self._caller:
+            events += self._messages(exchange, call, self._caller)
+        elif not self.branches:
+            playback.note(exchange.session, Moment(exchange.started, scope.turn.id, prompt.chars))
+        for event in events:
+            event.run_id = call.session_id or ""
+        if exchange.copied:  # a fork goes on in a conversation of its own
+            self._id, self._request = "", None
+        else:
+            playback.events += events
+        self._follows, self._said, self._chars = call.response_id, exchange.said, prompt.chars
+
+    def _scope(self, exchange: Exchange) -> Scope:
+        """Each agent has its own copy of a turn, so that two who read the same file are not in a loop."""
+        playback, scope = self.playback, self._from.scope
+        if exchange.turn or not scope:
+            turn = playback.recorder.turns.open("inferred", playback.program)
+            within = playback.moment(exchange.session, exchange.started) if self._caller or self.branches else None
+            turn.id = within.turn_id if within else derived_id(exchange.turn or exchange.id)
+            turn.labels = playback.labels
+            turn.name_session(session_id(exchange.session))
+            if within and self.branches and not scope:
+                self._chars, self._opening_chars, self.hides_opening = within.chars, within.chars[SYSTEM], False
+            scope = self._from.scope = Scope(turn, self.agent, None)
+            self._from.requester = Typed()
+        return scope
+
+    def _prompt(self, exchange: Exchange) -> Prompt:
+        if exchange.compacted:
+            self._said, self._chars, self._message_chars = [], NOTHING.chars.copy(), 0
+            self._chars[SYSTEM] = self._opening_chars
+        prompt = prompt_of(self._said + exchange.heard, Summary(b"", digest(exchange.id), self._chars))
+        usage = exchange.reply.usage
+        if self.hides_opening and usage and usage.input_tokens:
+            # It is estimated as what the first count leaves over.
+            self._opening_chars = max(round(usage.input_tokens * CHARS_PER_TOKEN) - sum(prompt.chars), 0)
+            prompt.chars[SYSTEM] += self._opening_chars
+            self.hides_opening = False
+        return prompt
+
+    def _messages(self, exchange: Exchange, call: Call, sender: str) -> list[Event]:
+        """A sub-agent's input is a request from its caller, and a reply that calls no tool is the answer."""
+        events: list[Event] = []
+        chars = call.new_input_chars if exchange.turn else 0
+        call.new_input_chars -= chars
+        call.history_chars -= self._message_chars
+        call.agent_message_chars = self._message_chars = self._message_chars + chars
+        if chars:
+            name = self._request = f"{call.event_id}-asked"
+            delivery = Delivery(
+                **call.turn_fields(),
+                event_id=name,
+                started_at=call.started_at,
+                delivery_id=name,
+                message_id=name,
+                team=self.playback.program,
+                sender=sender,
+                recipient=self.agent,
+                kind="request",
+                chars=chars,
+                state="shown",
+            )
+            events.append(delivery)
+        if (request := self._request) and not call.tool_calls:
+            at, self._request = self.playback.now, None
+            events.append(DeliveryUpdate(event_id=f"{request}-1", started_at=at, delivery_id=request, state="answered"))
+        return events
+
+
+def session_id(name: str) -> str:
+    """The program's own, by which it can be resumed, unless that could be text or begins with the time."""
+    return name if _is_random_uuid(name) else derived_id(name)
+
+
+def _tool_runs(exchange: Exchange, call: Call, scope: Scope) -> list[ToolRun]:
+    """Each one's id begins with that of the call which asked for it."""
+    runs = []
+    for number, run in enumerate(exchange.runs):
+        if run.result_chars is not None:
+            event = ToolRun(event_id=f"{call.event_id}.{number}", started_at=run.started, tool=tool_name(run.call.tool))
+            event.duration_ms = run.ended and ms_between(run.started, max(run.ended, run.started))
+            event.argument_chars, event.result_chars = len(run.call.text), run.result_chars
+            event.error_type = "tool_error" if run.failed else None
+            runs.append(scope.turn.stamp(event, scope.agent))
+    return runs
