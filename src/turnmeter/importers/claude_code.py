@@ -22,7 +22,7 @@ from turnmeter.wire.request import ABSENT, REPLY, TOOL_CALL, TOOL_RESULT, USER, 
 
 _is_log = re.compile(
     rb'"parentUuid"\s*:|"leafUuid"\s*:|"type"\s*:\s*"(?:file-history-snapshot|queue-operation)"'
-    rb'|"sessionId"\s*:.*"message"\s*:\s*\{|"message"\s*:\s*\{.*"sessionId"\s*:'
+    rb'|(?m:^(?=.*"sessionId")(?=.*"usage").*"assistant")'
 ).search
 _find_session = re.compile(rb'"sessionId"\s*:\s*"([^"]+)"').search
 _find_purpose = re.compile(r"a([a-z_]+)-[0-9a-f]+").fullmatch  # of a call that branches off, such as acompact-1f

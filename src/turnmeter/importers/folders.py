@@ -1,6 +1,7 @@
 """Finds the logs in a folder, and which of them must be read together."""
 
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatch
@@ -17,6 +18,7 @@ FORMATS = {each.FORMAT.program: each.FORMAT for each in (codex, gemini_cli, mini
 # Other files are never opened: these programs keep their credentials beside their logs.
 _NAMES = ("*.jsonl", "session-*.json", "*.traj.json")
 _HEAD_BYTES = 2**17
+_find_time = re.compile(rb'"timestamp"\s*:\s*"([^"]+)"').search
 
 
 class File(NamedTuple):
@@ -32,27 +34,38 @@ class Family(NamedTuple):
     files: list[File]
 
 
+class _Found(NamedTuple):
+    began: bytes
+    file: File
+    program: str
+    log: Log
+
+
 def files_in(source: Path) -> list[File]:
-    """The oldest first, so that a call belongs to the log that first told of it."""
     files = []
     for path in _candidates(source) if source.is_dir() else [source]:
         if path.is_file():
             state = path.stat()
             version = xxh3_64_intdigest(b"%d %d %d" % (state.st_ino, state.st_size, state.st_mtime_ns))
             files.append(File(path, state.st_size, state.st_mtime, version))
-    return sorted(files, key=lambda file: (file.modified, file.path))
+    return files
 
 
 def _candidates(folder: Path) -> Iterator[Path]:
-    for parent, _, names in os.walk(folder):
+    for parent, _, names in os.walk(folder, onerror=_fail):
         yield from (Path(parent, name) for name in names if any(fnmatch(name, pattern) for pattern in _NAMES))
 
 
+def _fail(error: OSError) -> None:
+    raise error
+
+
 def families(files: Iterable[File]) -> list[Family]:
-    found = [(file, *known) for file in files if (known := _identify(file.path))]
-    parents = {(program, log.name): log.parent for _, program, log in found if log.parent not in (None, log.name)}
+    """The oldest first, so that a call belongs to the log that first told of it, and not to a copy."""
+    found = sorted(filter(None, map(_identify, files)), key=lambda each: (each.began, each.file.modified, each.log))
+    parents = {(program, log.name): log.parent for _, _, program, log in found if log.parent not in (None, log.name)}
     members: dict[tuple[str, str], list[tuple[int, Log, File]]] = defaultdict(list)
-    for file, program, log in found:
+    for _, file, program, log in found:
         line = [log.name]
         while (parent := parents.get((program, line[-1]))) and parent not in line:
             line.append(parent)
@@ -61,7 +74,10 @@ def families(files: Iterable[File]) -> list[Family]:
     return [Family(program, [log for _, log, _ in each], [file for *_, file in each]) for program, each in ordered]
 
 
-def _identify(path: Path) -> tuple[str, Log] | None:
-    with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
-    return next(((name, log) for name, format in FORMATS.items() if (log := format.identify(path, head))), None)
+def _identify(file: File) -> _Found | None:
+    with file.path.open("rb") as opened:
+        head = opened.read(_HEAD_BYTES)
+    for program, format in FORMATS.items():
+        if log := format.identify(file.path, head):
+            return _Found(time[1] if (time := _find_time(head)) else b"", file, program, log)
+    return None

@@ -19,6 +19,7 @@ from turnmeter.wire.request import ABSENT, REPLY, TOOL_CALL, TOOL_RESULT, USER, 
 _is_log = re.compile(rb'"(?:model_stats|mini_version|trajectory_format|exit_status)"\s*:').search
 _find_commands = re.compile(r"```(?:bash|mswea_bash_command)\s*\n.*?\n```|<mswea_bash_command>.*?</mswea", re.S).findall
 _TOOL = "bash"
+_LONGEST_CALL_SECONDS = 3600
 _UNIQUE_ID_CHARS = 16  # some servers number their responses from 1
 
 
@@ -125,14 +126,15 @@ class _Task(Thread):
         if len(str(reply.response_id)) < _UNIQUE_ID_CHARS:
             reply.response_id = None
         # A response's own time is in whole seconds, so two may have the same one.
-        after = self.latest.started + 0.001 if self.latest else 0
+        after = (self._ready_at or 0) + 0.001 if self.latest else 0
         at = max(extra.timestamp or created or after or self._saved_at, after)
         exchange = self.begin(f"{self.session} {self._calls}", at, reply)
         self.say(_with_command(parts), at)
         if not extra.timestamp:
             exchange.started, exchange.ended = at, None
-        elif not self._calls:
-            exchange.started = min(created or at, at)
+        elif not self._calls:  # whose start only the provider's clock tells, if that is to be believed
+            is_timed = created and 0 <= at - created < _LONGEST_CALL_SECONDS
+            exchange.started, exchange.ended = (created or at, at) if is_timed else (at, None)
         exchange.rejects, self._rejects, self._calls = self._rejects, False, self._calls + 1
 
     def _read_input(self, parts: list[Part], extra: _Extra) -> None:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from turnmeter.billing import CHARS_PER_TOKEN
 from turnmeter.events.base import Event
 from turnmeter.events.calls import LOGGED_ID_PREFIX, Call
-from turnmeter.events.deliveries import Delivery, DeliveryUpdate
+from turnmeter.events.deliveries import Appearance, Delivery, DeliveryUpdate
 from turnmeter.events.turns import ToolRun
 from turnmeter.importers.exchanges import Exchange
+from turnmeter.recorder import signs
 from turnmeter.recorder.clock import Clock, ms_between
 from turnmeter.recorder.core import Recorder
 from turnmeter.recorder.mail.names import agent_name
@@ -22,7 +23,7 @@ from turnmeter.recorder.scopes import Caller, Rejected, Scope, Typed
 from turnmeter.recorder.tool_results import read_tool_results
 from turnmeter.recorder.turns import short_name
 from turnmeter.wire.reply import is_response_id, tool_name
-from turnmeter.wire.request import SYSTEM, Part, Request
+from turnmeter.wire.request import SYSTEM, USER, Part, Request
 
 _is_random_uuid = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[0-9a-f]{4}-[0-9a-f]{12}").fullmatch
 
@@ -35,14 +36,21 @@ class Moment(NamedTuple):
     chars: list[int]
 
 
+class _Time:
+    now = 0.0
+
+    def read(self) -> float:
+        return self.now
+
+
 class Playback:
     """For logs that belong together: a session's, and those of its sub-agents and forks."""
 
     def __init__(self, program: str, with_project: bool) -> None:
         self.program, self._with_project = program, with_project
-        self.now = 0.0
+        self.time = _Time()
         # Its writer is never started: the events get ids that are the same at every import, and go to the store.
-        self.recorder = Recorder(Clock(lambda: self.now, lambda: self.now))
+        self.recorder = Recorder(Clock(self.time.read, self.time.read))
         self.events: list[Event] = []
         self.damaged = 0
         self.labels: dict[str, str] | None = None
@@ -77,11 +85,12 @@ class Conversation:
         self._said: list[Part] = []
         self._chars = NOTHING.chars
         self._opening_chars = self._message_chars = 0
+        self._stale_results = 0  # how many in a row told it nothing new
         self._request: str | None = None  # the delivery that it has yet to answer
 
     def record(self, exchange: Exchange) -> None:
         playback, reply, name = self.playback, exchange.reply, derived_id(self.playback.program, exchange.id)
-        playback.now, self._id = exchange.started, self._id or name
+        playback.time.now, self._id = exchange.started, self._id or derived_id(exchange.session, name)
         if not (isinstance(reply.response_id, str) and is_response_id(reply.response_id)):
             reply.response_id = LOGGED_ID_PREFIX + name
         scope, prompt = self._scope(exchange), self._prompt(exchange)
@@ -89,18 +98,14 @@ class Conversation:
         request = Request(self.api, reply.model, follows=self._follows, unread=True)
         attempt = playback.recorder.begin_read(request, prompt, None, {}, self._from)
         call = attempt.call
-        call.event_id, call.source, call.server_history, call.summariser = name, "logs", False, exchange.summariser
-        call.conversation_id = derived_id(name, "summary") if exchange.summariser else self._id
-        if exchange.compacted and self._follows:
-            call.cache_break, call.stable_prefix_chars = "history_rewritten", self._opening_chars
-        # Those that come with new input, or in a re-ask, are carried like any others.
-        call.tool_results = call.tool_results or read_tool_results(prompt, None, scope.turn, self.agent)
-        for result in call.tool_results:
-            result.untimed = False  # their runs are recorded below
-        playback.now = max(exchange.ended or 0, exchange.started)
+        call.event_id, call.source, call.server_history = name, "logs", False
+        self._place(call, exchange)
+        self._read_results(call, prompt, scope)
+        playback.time.now = max(exchange.ended or 0, exchange.started)
         attempt.answer(reply)
         if exchange.ended is None:
             call.duration_ms = None
+        self._follows, self._said, self._chars = call.response_id, exchange.said, prompt.chars
         events: list[Event] = [call, *_tool_runs(exchange, call, scope)]
         if self._caller:
             events += self._messages(exchange, call, self._caller)
@@ -112,7 +117,22 @@ class Conversation:
             self._id, self._request = "", None
         else:
             playback.events += events
-        self._follows, self._said, self._chars = call.response_id, exchange.said, prompt.chars
+
+    def _place(self, call: Call, exchange: Exchange) -> None:
+        """The log knows what a live recorder must infer."""
+        call.conversation_id, call.summariser = self._id, exchange.summariser
+        if exchange.summariser:
+            call.conversation_id, call.cause = derived_id(call.event_id, "summary"), "first"
+        if exchange.compacted and self._follows:
+            call.cache_break, call.stable_prefix_chars = "history_rewritten", self._opening_chars
+
+    def _read_results(self, call: Call, prompt: Prompt, scope: Scope) -> None:
+        """Those that come with new input, or in a re-ask, are carried like any others."""
+        call.tool_results = call.tool_results or read_tool_results(prompt, None, scope.turn, self.agent)
+        for result in call.tool_results:
+            # A test that fails the same way after each of several edits is no loop.
+            self._stale_results = self._stale_results + 1 if result.repeats else 0
+            result.repeats, result.untimed = min(result.repeats, self._stale_results), False
 
     def _scope(self, exchange: Exchange) -> Scope:
         """Each agent has its own copy of a turn, so that two who read the same file are not in a loop."""
@@ -136,16 +156,21 @@ class Conversation:
         prompt = prompt_of(self._said + exchange.heard, Summary(b"", digest(exchange.id), self._chars))
         usage = exchange.reply.usage
         if self.hides_opening and usage and usage.input_tokens:
-            # It is estimated as what the first count leaves over.
-            self._opening_chars = max(round(usage.input_tokens * CHARS_PER_TOKEN) - sum(prompt.chars), 0)
-            prompt.chars[SYSTEM] += self._opening_chars
-            self.hides_opening = False
+            self._size_opening(prompt.chars, round(usage.input_tokens * CHARS_PER_TOKEN))
         return prompt
+
+    def _size_opening(self, chars: list[int], counted_chars: int) -> None:
+        """As what the first count leaves over. A smaller count shows that this held history which the log lacks."""
+        if not 0 < self._opening_chars <= counted_chars:
+            chars[SYSTEM] -= self._opening_chars
+            self._opening_chars = max(counted_chars - sum(chars), 1)
+            chars[SYSTEM] += self._opening_chars
 
     def _messages(self, exchange: Exchange, call: Call, sender: str) -> list[Event]:
         """A sub-agent's input is a request from its caller, and a reply that calls no tool is the answer."""
         events: list[Event] = []
-        chars = call.new_input_chars if exchange.turn else 0
+        asked = (part.text for part in exchange.heard if exchange.turn and part.kind == USER)
+        chars = min(sum(len(text) for text in asked if not signs.is_aside(text)), call.new_input_chars)
         call.new_input_chars -= chars
         call.history_chars -= self._message_chars
         call.agent_message_chars = self._message_chars = self._message_chars + chars
@@ -165,8 +190,21 @@ class Conversation:
                 state="shown",
             )
             events.append(delivery)
+        if self._message_chars and call.usage and (tokens := call.usage.input_tokens):
+            share = round(tokens * self._message_chars / sum(self._chars), 3)
+            appearance = Appearance(
+                **call.turn_fields(),
+                event_id=f"{call.event_id}-read",
+                started_at=call.started_at,
+                call_event_id=call.event_id,
+                team=self.playback.program,
+                sender=sender,
+                tokens=share,
+                cached_tokens=0 if chars else min(share, call.usage.cache_read_tokens or 0),
+            )
+            events.append(appearance)
         if (request := self._request) and not call.tool_calls:
-            at, self._request = self.playback.now, None
+            at, self._request = self.playback.time.now, None
             events.append(DeliveryUpdate(event_id=f"{request}-1", started_at=at, delivery_id=request, state="answered"))
         return events
 

@@ -14,7 +14,7 @@ from msgspec import Struct, msgpack
 
 from turnmeter.events.base import Event
 from turnmeter.events.calls import Call
-from turnmeter.events.deliveries import Delivery, DeliveryUpdate
+from turnmeter.events.deliveries import Appearance, Delivery, DeliveryUpdate
 from turnmeter.events.turns import ToolRun
 from turnmeter.importers.folders import FORMATS, Family, families, files_in
 from turnmeter.importers.history import History
@@ -25,7 +25,7 @@ _MAX_WORKERS = 4
 
 
 class _Played(Struct):
-    events: list[Call | ToolRun | Delivery | DeliveryUpdate]
+    events: list[Call | ToolRun | Delivery | DeliveryUpdate | Appearance]
     damaged: int
 
 
