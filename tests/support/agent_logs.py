@@ -20,7 +20,7 @@ def command(*arguments, status=0):
 
 
 def imported(*arguments):
-    [row] = json.loads(command("import", "--json", *arguments))["tables"]["agent_logs"]
+    [row] = json.loads(command("import", "--json", *arguments))["tables"]["agent_logs"]["rows"]
     return row
 
 

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from turnmeter.events.calls import Usage
-from turnmeter.importers.exchanges import Exchange
+from turnmeter.importers.logged_calls import LoggedCall
 from turnmeter.importers.formats import Format, Log, read_lines, seconds
 from turnmeter.importers.playback import Conversation, Playback
 from turnmeter.importers.threads import Thread
@@ -174,10 +174,10 @@ class _Rollout(Thread):
                 self._counts_first = None
             self._is_open = self._is_open and bool(self._counts_first)
 
-    def _begin(self, at: float) -> Exchange:
-        exchange = self.begin(f"{self._log.name} {self._calls}", at, Reply(self._model, service_tier=self._tier))
+    def _begin(self, at: float) -> LoggedCall:
+        logged = self.begin(f"{self._log.name} {self._calls}", at, Reply(self._model, service_tier=self._tier))
         self._calls, self._is_open, self._is_copy = self._calls + 1, True, False
-        return exchange
+        return logged
 
     def _read_counts(self, counts: _Counts, at: float) -> None:
         """The same total is written again whenever a rate limit moves."""
@@ -191,14 +191,14 @@ class _Rollout(Thread):
         elif used.input_tokens:
             self._count(used, total or at, at)
 
-    def _count(self, used: _Used, key: object, at: float) -> Exchange:
-        exchange = self.latest
-        if not exchange or exchange.reply.usage or self._counts_first is not False:
-            exchange, self._counts_first = self._begin(at), self._counts_first is not False
-        exchange.reply.usage, self._is_open = used.usage(), bool(self._counts_first)
+    def _count(self, used: _Used, key: object, at: float) -> LoggedCall:
+        logged = self.latest
+        if not logged or logged.reply.usage or self._counts_first is not False:
+            logged, self._counts_first = self._begin(at), self._counts_first is not False
+        logged.reply.usage, self._is_open = used.usage(), bool(self._counts_first)
         self._is_copy = self._parent is not None and self._parent.has_counted(key)
         self._counted.add(key)
-        return exchange
+        return logged
 
     def has_counted(self, key: object) -> bool:
         return key in self._counted or (self._parent is not None and self._parent.has_counted(key))

@@ -128,14 +128,14 @@ class _Task(Thread):
         # A response's own time is in whole seconds, so two may have the same one.
         after = (self._ready_at or 0) + 0.001 if self.latest else 0
         at = max(extra.timestamp or created or after or self._saved_at, after)
-        exchange = self.begin(f"{self.session} {self._calls}", at, reply)
+        logged = self.begin(f"{self.session} {self._calls}", at, reply)
         self.say(_with_command(parts), at)
         if not extra.timestamp:
-            exchange.started, exchange.ended = at, None
+            logged.started, logged.ended = at, None
         elif not self._calls:  # whose start only the provider's clock tells, if that is to be believed
             is_timed = created and 0 <= at - created < _LONGEST_CALL_SECONDS
-            exchange.started, exchange.ended = (created or at, at) if is_timed else (at, None)
-        exchange.rejects, self._rejects, self._calls = self._rejects, False, self._calls + 1
+            logged.started, logged.ended = (created or at, at) if is_timed else (at, None)
+        logged.rejects, self._rejects, self._calls = self._rejects, False, self._calls + 1
 
     def _read_input(self, parts: list[Part], extra: _Extra) -> None:
         """Where commands are written in the reply's text, their output is the user's next message."""

@@ -1,4 +1,4 @@
-"""Plays exchanges through a recorder whose clock is the log's, and keeps the events."""
+"""Plays logged calls through a recorder whose clock is the log's, and keeps the events."""
 
 import re
 from bisect import bisect_right, insort
@@ -12,9 +12,9 @@ from turnmeter.events.base import Event
 from turnmeter.events.calls import LOGGED_ID_PREFIX, Call
 from turnmeter.events.deliveries import Appearance, Delivery, DeliveryUpdate
 from turnmeter.events.turns import ToolRun
-from turnmeter.importers.exchanges import Exchange
+from turnmeter.importers.logged_calls import LoggedCall
 from turnmeter.recorder import signs
-from turnmeter.recorder.clock import Clock, ms_between
+from turnmeter.recorder.clock import Clock
 from turnmeter.recorder.core import Recorder
 from turnmeter.recorder.mail.names import agent_name
 from turnmeter.recorder.process import derived_id
@@ -88,42 +88,41 @@ class Conversation:
         self._stale_results = 0  # how many in a row told it nothing new
         self._request: str | None = None  # the delivery that it has yet to answer
 
-    def record(self, exchange: Exchange) -> None:
-        playback, reply, name = self.playback, exchange.reply, derived_id(self.playback.program, exchange.id)
-        playback.time.now, self._id = exchange.started, self._id or derived_id(exchange.session, name)
+    def record(self, logged: LoggedCall) -> None:
+        playback, reply, name = self.playback, logged.reply, derived_id(self.playback.program, logged.id)
+        playback.time.now, self._id = logged.started, self._id or derived_id(logged.session, name)
         if not (isinstance(reply.response_id, str) and is_response_id(reply.response_id)):
             reply.response_id = LOGGED_ID_PREFIX + name
-        scope, prompt = self._scope(exchange), self._prompt(exchange)
-        scope.rejections[:] = [Rejected(playback.program, "validation")] if exchange.rejects else []
+        scope, prompt = self._scope(logged), self._prompt(logged)
+        scope.rejections[:] = [Rejected(playback.program, "validation")] if logged.rejects else []
         request = Request(self.api, reply.model, follows=self._follows, unread=True)
         attempt = playback.recorder.begin_read(request, prompt, None, {}, self._from)
         call = attempt.call
         call.event_id, call.source, call.server_history = name, "logs", False
-        self._place(call, exchange)
+        self._place(call, logged)
         self._read_results(call, prompt, scope)
-        playback.time.now = max(exchange.ended or 0, exchange.started)
+        playback.time.now = max(logged.ended or 0, logged.started)
         attempt.answer(reply)
-        if exchange.ended is None:
-            call.duration_ms = None
-        self._follows, self._said, self._chars = call.response_id, exchange.said, prompt.chars
-        events: list[Event] = [call, *_tool_runs(exchange, call, scope)]
+        call.duration_ms = _ms(logged.started, logged.ended)
+        self._follows, self._said, self._chars = call.response_id, logged.said, prompt.chars
+        events: list[Event] = [call, *_tool_runs(logged, call, scope)]
         if self._caller:
-            events += self._messages(exchange, call, self._caller)
+            events += self._messages(logged, call, self._caller)
         elif not self.branches:
-            playback.note(exchange.session, Moment(exchange.started, scope.turn.id, prompt.chars))
+            playback.note(logged.session, Moment(logged.started, scope.turn.id, prompt.chars))
         for event in events:
             event.run_id = call.session_id or ""
-        if exchange.copied:  # a fork goes on in a conversation of its own
+        if logged.copied:  # a fork goes on in a conversation of its own
             self._id, self._request = "", None
         else:
             playback.events += events
 
-    def _place(self, call: Call, exchange: Exchange) -> None:
+    def _place(self, call: Call, logged: LoggedCall) -> None:
         """The log knows what a live recorder must infer."""
-        call.conversation_id, call.summariser = self._id, exchange.summariser
-        if exchange.summariser:
+        call.conversation_id, call.summariser = self._id, logged.summariser
+        if logged.summariser:
             call.conversation_id, call.cause = derived_id(call.event_id, "summary"), "first"
-        if exchange.compacted and self._follows:
+        if logged.compacted and self._follows:
             call.cache_break, call.stable_prefix_chars = "history_rewritten", self._opening_chars
 
     def _read_results(self, call: Call, prompt: Prompt, scope: Scope) -> None:
@@ -134,27 +133,27 @@ class Conversation:
             self._stale_results = self._stale_results + 1 if result.repeats else 0
             result.repeats, result.untimed = min(result.repeats, self._stale_results), False
 
-    def _scope(self, exchange: Exchange) -> Scope:
+    def _scope(self, logged: LoggedCall) -> Scope:
         """Each agent has its own copy of a turn, so that two who read the same file are not in a loop."""
         playback, scope = self.playback, self._from.scope
-        if exchange.turn or not scope:
+        if logged.turn or not scope:
             turn = playback.recorder.turns.open("inferred", playback.program)
-            within = playback.moment(exchange.session, exchange.started) if self._caller or self.branches else None
-            turn.id = within.turn_id if within else derived_id(exchange.turn or exchange.id)
+            within = playback.moment(logged.session, logged.started) if self._caller or self.branches else None
+            turn.id = within.turn_id if within else derived_id(logged.turn or logged.id)
             turn.labels = playback.labels
-            turn.name_session(session_id(exchange.session))
+            turn.name_session(_session_id(logged.session))
             if within and self.branches and not scope:
                 self._chars, self._opening_chars, self.hides_opening = within.chars, within.chars[SYSTEM], False
             scope = self._from.scope = Scope(turn, self.agent, None)
             self._from.requester = Typed()
         return scope
 
-    def _prompt(self, exchange: Exchange) -> Prompt:
-        if exchange.compacted:
+    def _prompt(self, logged: LoggedCall) -> Prompt:
+        if logged.compacted:
             self._said, self._chars, self._message_chars = [], NOTHING.chars.copy(), 0
             self._chars[SYSTEM] = self._opening_chars
-        prompt = prompt_of(self._said + exchange.heard, Summary(b"", digest(exchange.id), self._chars))
-        usage = exchange.reply.usage
+        prompt = prompt_of(self._said + logged.heard, Summary(b"", digest(logged.id), self._chars))
+        usage = logged.reply.usage
         if self.hides_opening and usage and usage.input_tokens:
             self._size_opening(prompt.chars, round(usage.input_tokens * CHARS_PER_TOKEN))
         return prompt
@@ -166,10 +165,10 @@ class Conversation:
             self._opening_chars = max(counted_chars - sum(chars), 1)
             chars[SYSTEM] += self._opening_chars
 
-    def _messages(self, exchange: Exchange, call: Call, sender: str) -> list[Event]:
+    def _messages(self, logged: LoggedCall, call: Call, sender: str) -> list[Event]:
         """A sub-agent's input is a request from its caller, and a reply that calls no tool is the answer."""
         events: list[Event] = []
-        asked = (part.text for part in exchange.heard if exchange.turn and part.kind == USER)
+        asked = (part.text for part in logged.heard if logged.turn and part.kind == USER)
         chars = min(sum(len(text) for text in asked if not signs.is_aside(text)), call.new_input_chars)
         call.new_input_chars -= chars
         call.history_chars -= self._message_chars
@@ -209,18 +208,22 @@ class Conversation:
         return events
 
 
-def session_id(name: str) -> str:
+def _session_id(name: str) -> str:
     """The program's own, by which it can be resumed, unless that could be text or begins with the time."""
     return name if _is_random_uuid(name) else derived_id(name)
 
 
-def _tool_runs(exchange: Exchange, call: Call, scope: Scope) -> list[ToolRun]:
+def _ms(started: float, ended: float | None) -> float | None:
+    return None if ended is None else round(max(ended - started, 0) * 1000, 1)
+
+
+def _tool_runs(logged: LoggedCall, call: Call, scope: Scope) -> list[ToolRun]:
     """Each one's id begins with that of the call which asked for it."""
     runs = []
-    for number, run in enumerate(exchange.runs):
+    for number, run in enumerate(logged.runs):
         if run.result_chars is not None:
             event = ToolRun(event_id=f"{call.event_id}.{number}", started_at=run.started, tool=tool_name(run.call.tool))
-            event.duration_ms = run.ended and ms_between(run.started, max(run.ended, run.started))
+            event.duration_ms = _ms(run.started, run.ended)
             event.argument_chars, event.result_chars = len(run.call.text), run.result_chars
             event.error_type = "tool_error" if run.failed else None
             runs.append(scope.turn.stamp(event, scope.agent))

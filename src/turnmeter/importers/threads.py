@@ -1,17 +1,17 @@
-"""Gathers what a log says, in the order in which it says it, into the exchanges of one agent's conversation."""
+"""Gathers what a log says, in the order in which it says it, into the calls of one agent's conversation."""
 
-from turnmeter.importers.exchanges import Exchange, Run
+from turnmeter.importers.logged_calls import LoggedCall, Run
 from turnmeter.importers.playback import Conversation
 from turnmeter.wire.reply import Reply
 from turnmeter.wire.request import REPLY, TOOL_CALL, TOOL_RESULT, Part
 
 
 class Thread:
-    """Only the latest exchange is held. It is recorded when the next begins, or when the thread is closed."""
+    """Only the latest call is held. It is recorded when the next begins, or when the thread is closed."""
 
     def __init__(self, conversation: Conversation, session: str) -> None:
         self.conversation, self.session = conversation, session
-        self.latest: Exchange | None = None
+        self.latest: LoggedCall | None = None
         self._heard: list[Part] = []
         self._turn: str | None = None
         self._compacted = False
@@ -36,11 +36,11 @@ class Thread:
         """What is heard from here on replaces the context."""
         self._heard, self._compacted, self._ready_at = [], True, at or self._ready_at
 
-    def begin(self, name: str, at: float, reply: Reply) -> Exchange:
+    def begin(self, name: str, at: float, reply: Reply) -> LoggedCall:
         """A reply first shows at this time. Its call is taken to have been sent as soon as its input was there."""
         self.close()
         started = min(self._ready_at or at, at)
-        self.latest = Exchange(name, self.session, self._turn, self._heard, self._compacted, started, at, reply)
+        self.latest = LoggedCall(name, self.session, self._turn, self._heard, self._compacted, started, at, reply)
         self._heard, self._turn, self._compacted, self._ready_at = [], None, False, at
         return self.latest
 
@@ -52,17 +52,17 @@ class Thread:
         self.latest.runs += [Run(part, at) for part in parts if part.kind == TOOL_CALL]
 
     def close(self) -> None:
-        if exchange := self.latest:
+        if logged := self.latest:
             self.latest = None
-            if not exchange.reply.has_output:
-                _measure(exchange)
-            self.conversation.record(exchange)
+            if not logged.reply.has_output:
+                _measure(logged)
+            self.conversation.record(logged)
 
 
-def _measure(exchange: Exchange) -> None:
+def _measure(logged: LoggedCall) -> None:
     """For logs that keep a reply's messages, and not the reply itself."""
-    reply = exchange.reply
-    for part in exchange.said:
+    reply = logged.reply
+    for part in logged.said:
         if part.kind == TOOL_CALL:
             reply.add_tool_call(part.tool, part.call_id)
             reply.add_arguments(part.text)

@@ -16,7 +16,7 @@ class Run(Struct, gc=False):
     failed: bool = False
 
 
-class Exchange(Struct, gc=False):
+class LoggedCall(Struct, gc=False):
     id: str  # the same at every reading, and in every copy of the log
     session: str
     turn: str | None  # names the input that it is the first to answer, if there is one
