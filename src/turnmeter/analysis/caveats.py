@@ -26,5 +26,10 @@ def caveats(summary: Summary) -> Iterator[str]:
         yield f"Calls to {hosts} are priced at the list price of the model's maker."
     if summary.any(lambda call: call.cause == "reask"):
         yield "Re-asks, and so rejected answers, are inferred from the shape of the request."
-    if second_hand := {group.source or "hooks" for group in summary.calls} - {"hooks", "proxy"}:
+    if summary.any(lambda call: call.source == "logs"):
+        yield (
+            "Agents' logs leave out failed and background calls. Where they lack the system prompt and the catalog,"
+            " system is an estimate of both. A subscription does not pay list prices."
+        )
+    if second_hand := {group.source or "hooks" for group in summary.calls} - {"hooks", "proxy", "logs"}:
         yield f"Calls that came from {min(second_hand)} may lack their retries."

@@ -11,8 +11,8 @@ from typing import Any
 from msgspec import Struct
 
 from turnmeter.events.calls import Usage
-from turnmeter.importers.logged_calls import LoggedCall
 from turnmeter.importers.formats import Format, Log, read_lines, seconds
+from turnmeter.importers.logged_calls import LoggedCall
 from turnmeter.importers.playback import Conversation, Playback
 from turnmeter.importers.threads import Thread
 from turnmeter.wire import lenient

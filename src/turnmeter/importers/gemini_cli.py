@@ -19,7 +19,9 @@ from turnmeter.wire.gemini_usage import GeminiUsage
 from turnmeter.wire.reply import Reply
 from turnmeter.wire.request import ABSENT, REPLY, TOOL_CALL, TOOL_RESULT, USER, Part, as_text
 
-_find_session = re.compile(rb'\s*\{\s*"sessionId"\s*:\s*"([^"]+)"[^{]*"(?:projectHash|startTime)"').match
+_is_log = re.compile(rb'\s*\{(?=[^{}]*"sessionId")[^{}]*"projectHash"').match
+_has_reply = re.compile(rb'"type"\s*:\s*"gemini"').search
+_find_session = re.compile(rb'"sessionId"\s*:\s*"([^"]+)"').search
 _CHATS = "chats"
 _SUMMARY = "<state_snapshot>"
 
@@ -67,9 +69,10 @@ _decode, _decode_delegation = lenient.decoder(_Record), lenient.decoder(_Delegat
 
 
 def _identify(path: Path, head: bytes) -> Log | None:
-    if not (found := _find_session(head)):
+    if not (_is_log(head) or (path.name.startswith("session-") and _has_reply(head))):
         return None
-    return Log(path, found[1].decode(errors="replace"), path.parent.name if path.parent.parent.name == _CHATS else None)
+    name = found[1].decode(errors="replace") if (found := _find_session(head)) else path.stem
+    return Log(path, name, path.parent.name if path.parent.parent.name == _CHATS else None)
 
 
 def _play(logs: list[Log], playback: Playback) -> None:

@@ -33,15 +33,16 @@ def take(files: Files, scope: Scope, version: str, tag: str, select: str) -> Cou
             CAST(floor(started_s / 60) AS BIGINT) AS minute, count(*) AS events, sum(hash(event_id) >> 40) AS digest,
             {"count(span_id)" if "span_id" in columns else "0"} AS spans,
             {"count(CASE WHEN proxy_event_id IS NOT NULL OR source = 'proxy' THEN 1 END)" if tag == "call" else "0"}
-                AS proxied
+                AS proxied,
+            {"count(CASE WHEN source = 'logs' THEN 1 END)" if tag == "call" else "0"} AS logged
         FROM ({select}) AS counted
         GROUP BY 1
     """).rows
     census: Census = {row["minute"]: (row["events"], row["digest"]) for row in rows}
     if tag in (*SLICED, CORRECTION):
         files.write(f"{version}.census", msgspec.msgpack.encode(census))
-    events, spans, proxied = (sum(row[key] for row in rows) for key in ("events", "spans", "proxied"))
-    return Counted(tag, events, min(census, default=0), max(census, default=-1), spans > 0, proxied > 0)
+    events, spans, proxied, logged = (sum(row[key] for row in rows) for key in ("events", "spans", "proxied", "logged"))
+    return Counted(tag, events, min(census, default=0), max(census, default=-1), spans > 0, proxied > 0, logged)
 
 
 def change(files: Files, before: dict[str, Counted], after: dict[str, Counted]) -> Change:

@@ -16,6 +16,7 @@ from turnmeter.store.record import Record
 WHOLE_TABLES = {
     "span_duplicates": ("call", "turn", "tool_run"),
     "proxy_duplicates": ("call", "breach"),
+    "log_duplicates": ("call", "tool_run"),
     "amendments": ("amendment", "call"),
     "all_hops": ("round_trip", "served"),
     "all_deliveries": ("delivery", "delivery_update"),
@@ -97,9 +98,11 @@ class Events:
     @cached_property
     def _duplicates(self) -> list[str]:
         found = self.sources.values()
+        calls, logged = sum(each.events for each in found if each.tag == "call"), sum(each.logged for each in found)
         return [
             *(["span_duplicates"] if any(each.has_spans for each in found) else []),
             *(["proxy_duplicates"] if any(each.has_proxied for each in found) else []),
+            *(["log_duplicates"] if 0 < logged < calls else []),
         ]
 
     def _version(self, name: str) -> str:

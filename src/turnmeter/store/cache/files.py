@@ -32,6 +32,7 @@ class Counted(Struct, array_like=True):
     last_minute: int
     has_spans: bool
     has_proxied: bool
+    logged: int = 0  # how many of its calls came from agents' own logs
 
 
 class Slice(Struct, array_like=True):

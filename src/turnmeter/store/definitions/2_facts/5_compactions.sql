@@ -3,7 +3,7 @@
 CREATE TABLE context_pairs AS
 WITH ordered AS (
     SELECT
-        event_id, context_id, started_s, context_size,
+        event_id, context_id, started_s, context_size, source,
         lag(context_id) OVER alike AS id_1,
         lag(context_id, 2) OVER alike AS id_2,
         lag(context_id, 3) OVER alike AS id_3,
@@ -25,7 +25,8 @@ SELECT
     CASE WHEN cut.event_id IS NULL THEN alike_id ELSE cut.before_id END AS before_id
 FROM ordered LEFT JOIN context_cuts AS cut ON cut.event_id = ordered.event_id
 WHERE cut.event_id IS NOT NULL OR (
-    unbroken AND alike_id <> context_id AND ordered.started_s - alike_s <= 21600
+    -- An agent's own log says where it compacted.
+    source IS DISTINCT FROM 'logs' AND unbroken AND alike_id <> context_id AND ordered.started_s - alike_s <= 21600
     AND alike_context - context_size >= greatest(0.3 * alike_context, 4096)
 );
 
@@ -34,6 +35,7 @@ CREATE TABLE context_runs AS
 SELECT
     context_id,
     min(agent) AS agent,
+    min(source) AS first_source,
     arg_max(model, started_s) AS model,
     count(*) AS calls,
     count(CASE WHEN wait_ms IS NOT NULL THEN 1 END) AS later_calls,
@@ -88,6 +90,7 @@ WITH paired AS (
         coalesce(earlier.last_read_rate, later.first_read_rate) AS before_read_rate,
         coalesce(earlier.last_write_rate, later.first_write_rate) AS before_write_rate,
         coalesce(earlier.cold_calls / nullif(earlier.later_calls, 0), 0) AS cold_share,
+        later.first_source AS after_source,
         cut.cut_by AS cut_by, cut.summariser_usd AS inline_usd, cut.summary_tokens AS inline_tokens,
         earlier.ends_by_server = 1 OR coalesce(aside.ends_by_server = 1 AND aside.first_s > earlier.last_s, false)
             AS by_server,
@@ -137,7 +140,7 @@ SELECT
         WHEN inline_tokens IS NOT NULL THEN inline_usd
         WHEN summariser = 'aside' THEN nullif(aside_usd, -1)
         WHEN summariser = 'appended' THEN nullif(appended_usd, -1)
-        ELSE 0
+        WHEN after_source IS DISTINCT FROM 'logs' THEN 0  -- a log may leave its summariser out
     END AS summariser_usd
 FROM paired JOIN call_keys AS call ON call.event_id = paired.event_id
 WHERE before_tokens > after_tokens
