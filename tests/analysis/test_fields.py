@@ -62,7 +62,14 @@ def sample():
         ),
         call(13, (10**6, 0), model="claude-opus-5", host=None, region="us", unpriced_item="code_container"),
         call(14, model="every-rate", usage=Usage(input_tokens=10**6, output_tokens=10**6, **counts)),
-        event(Catalog, catalog_id="c", tools=(DeclaredTool(name="search", chars=90, deferred=True),)),
+        event(
+            Catalog,
+            catalog_id="c",
+            tools=(
+                DeclaredTool(name="search", chars=90, deferred=True),
+                DeclaredTool(name="web", chars=9, built_in=True),
+            ),
+        ),
         event(
             ToolRun, 4.6, turn_id="t1", tool="search", duration_ms=9.0, argument_chars=8, result_chars=7, error_type="E"
         ),

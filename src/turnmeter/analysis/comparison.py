@@ -1,8 +1,11 @@
 """Two sets of turns, side by side. A difference is real only if its interval leaves out zero."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
+from turnmeter.analysis import changes
 from turnmeter.analysis.overview import nothing_found
 from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import any_answered
@@ -36,7 +39,7 @@ _COLUMNS = [
 
 
 def compare(store: Store, before: str, after: str) -> Report:
-    """Each side is a run's id, `latest`, `previous`, or a label as KEY=VALUE."""
+    """Each side is a run's id, `latest`, `previous`, a label as KEY=VALUE, a day, or a range of days."""
     if store.is_empty():
         raise nothing_found(store)
     (before, earlier), (after, later) = _side(store, before), _side(store, after)
@@ -48,13 +51,18 @@ def compare(store: Store, before: str, after: str) -> Report:
     rows = [_row(key, old, new) for key in _FIGURES if applies.get(key, True)]
     doubts = [*_doubts(earlier, before), *_doubts(later, after), *_shared_turns(earlier, later)]
     note = "Means, with Welch's interval for their difference. Turns of different kinds widen it."
+    parts = changes.change_usd(earlier, later)
     return Report(
         title=_headline(rows, doubts),
         summary=[
             f"before: {before}, {counted(old['turns'], 'turn')}",
             f"after:  {after}, {counted(new['turns'], 'turn')}",
         ],
-        tables=[Table("comparison", "", _COLUMNS, rows, note)],
+        tables=[
+            Table("comparison", "", _COLUMNS, rows, note),
+            *([changes.table(earlier, later, parts)] if any(parts.values()) else []),
+        ],
+        figures={"change_usd": parts},
         notes=list(dict.fromkeys(doubts)),
     )
 
@@ -66,6 +74,9 @@ def is_worse(report: Report) -> bool | None:
 
 
 def _side(store: Store, name: str) -> tuple[str, Store]:
+    if period := _period(name):
+        since, until = max(period[0], store.filter.since or 0), min(period[1], store.filter.until or period[1])
+        return name.replace("..", " up to "), store.where(replace(store.filter, since=since, until=until))
     key, is_label, value = name.partition("=")
     if name in ("latest", "previous"):
         name = _recent_run(store, name)
@@ -75,6 +86,20 @@ def _side(store: Store, name: str) -> tuple[str, Store]:
         else replace(store.filter, run=name)
     )
     return name, store.where(side)
+
+
+def _period(name: str) -> tuple[float, float] | None:
+    """In UTC. A range ends where its second day begins, as with --since and --until."""
+    if not (days := re.fullmatch(r"(\d{4}-\d\d?-\d\d?)(?:\.\.(.*))?", name.strip())):
+        return None
+    try:
+        since = datetime.strptime(days[1], "%Y-%m-%d").replace(tzinfo=UTC)
+        until = since + timedelta(1) if days[2] is None else datetime.strptime(days[2], "%Y-%m-%d").replace(tzinfo=UTC)
+    except ValueError:
+        raise TurnmeterError(f"{name!r} is not a day (2026-03-01) or a range (2026-03-01..2026-03-08).") from None
+    if until <= since:
+        raise TurnmeterError(f"The range {name} is empty: it runs up to the start of its second day.")
+    return since.timestamp(), until.timestamp()
 
 
 def _measured(side: Store, name: str) -> Row:
@@ -89,7 +114,9 @@ def _measured(side: Store, name: str) -> Row:
         WHERE parent_turn_id IS NULL AND calls > 0
     """)
     if not row["turns"]:
-        raise TurnmeterError(f"No turn is recorded for {name!r}. Give a run's id, latest, previous or KEY=VALUE.")
+        raise TurnmeterError(
+            f"No turn is recorded for {name!r}. Give a run's id, latest, previous, KEY=VALUE or a day."
+        )
     return row
 
 
@@ -102,6 +129,8 @@ def _doubts(side: Store, name: str) -> Iterator[str]:
 
 
 def _shared_turns(earlier: Store, later: Store) -> Iterator[str]:
+    if earlier.filter.until is not None and earlier.filter.until <= (later.filter.since or 0):
+        return  # a turn that runs past midnight is no overlap to speak of
     of_later = later.filter.predicate(schema.columns("call"))
     if earlier.any(f"stored_call WHERE {of_later} AND root_turn_id IN (SELECT root_turn_id FROM selected_roots)"):
         yield "Some turns are on both sides, which hides differences. A label on a nested turn selects the outermost."

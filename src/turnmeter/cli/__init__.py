@@ -19,7 +19,7 @@ COMMANDS = {
     "sessions": "List sessions, by start, cost, time or calls.",
     "sql": "Query the recorded data.",
     "check": "Hold recorded turns against the budgets, for CI.",
-    "compare": "Set two runs or labels side by side.",
+    "compare": "Set two runs, labels or periods side by side.",
     "catalog": "Keep a tool catalog in git, weigh it and guard it.",
     "serve": "Show the dashboard, receive OTLP and serve metrics.",
     "proxy": "Record a program in any language, through its base URL.",

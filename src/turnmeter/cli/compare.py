@@ -28,7 +28,10 @@ def command(
     as_markdown: bool,
     fail_if_worse: bool,
 ) -> None:
-    """Compare calls, tokens, cost and time per turn. Each side is a run's id, latest, previous or KEY=VALUE."""
+    """Compare calls, tokens, cost and time per turn, and say why the bill changed.
+
+    Each side is a run's id, latest, previous, KEY=VALUE, a day (2026-03-01) or a range (2026-03-01..2026-03-08).
+    """
     with working("Reading"), Store.open(filter, clickhouse=clickhouse) as store:
         report = compare(store, before, after)
     if as_markdown:

@@ -136,6 +136,7 @@ class DeclaredTool(Record, kw_only=True):
     name: Annotated[str, asks("Which tool was declared?")]
     chars: Annotated[int, asks("How large is its definition?")]
     deferred: Annotated[bool, asks("Is it kept out of the prompt until the model searches for it?")] = False
+    built_in: Annotated[bool, asks("Is it the provider's own, which may run with no call that we see?")] = False
 
 
 class Catalog(Event, kw_only=True, tag="catalog"):

@@ -29,7 +29,10 @@ class Catalog:
         self.chars = sum(map(len, in_prompt))
         self.in_order = xxh3_64_intdigest(b"".join(in_prompt))
         self.in_any_order = xxh3_64_intdigest(b"".join(sorted(in_prompt)))
-        self.tools = tuple(DeclaredTool(name=t.name, chars=len(t.definition), deferred=t.deferred) for t in tools or ())
+        self.tools = tuple(
+            DeclaredTool(name=t.name, chars=len(t.definition), deferred=t.deferred, built_in=t.built_in)
+            for t in tools or ()
+        )
         self.id: str | None = None
         self.written_in = -1  # the number of the segment
 

@@ -13,7 +13,7 @@ def dumps(report: Report) -> str:
             ["---"] * len(table.columns),
             *([_escape(cell(row, column)) for column in table.columns] for row in table.rows),
         ]
-        blocks += ["\n".join(f"| {' | '.join(row)} |" for row in rows), _escape(table.note or "")]
+        blocks += [_escape(table.title), "\n".join(f"| {' | '.join(row)} |" for row in rows), _escape(table.note or "")]
     return "\n\n".join(filter(None, [*blocks, *map(_escape, report.notes)]))
 
 

@@ -13,6 +13,7 @@ class Tool(Struct, gc=False):
     name: str
     definition: bytes  # compact JSON, without the cache marker, which moves about
     deferred: bool
+    built_in: bool  # the provider defines it, and may run it with no call that the program sees
 
 
 def read_tools(raw: Raw) -> list[Tool]:
@@ -39,4 +40,5 @@ def _tool(entry: dict[str, Any], kind: object) -> Tool:
     entry.pop("cache_control", None)
     inner = entry.get(kind) if isinstance(kind, str) else None
     name = entry.get("name") or (inner.get("name") if isinstance(inner, dict) else None) or kind
-    return Tool(tool_name(str(name)), encode(entry), entry.get("defer_loading") is True)
+    built_in = kind not in (None, "function", "custom", "toolSpec")
+    return Tool(tool_name(str(name)), encode(entry), entry.get("defer_loading") is True, built_in)

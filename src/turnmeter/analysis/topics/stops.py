@@ -144,6 +144,21 @@ def truncated(summary: Summary) -> Iterator[Finding]:
         )
 
 
+def full_windows(summary: Summary) -> Iterator[Finding]:
+    """Anthropic and Bedrock give this stop reason. Other providers refuse the request, which is a failure."""
+    row = summary.sums(lambda call: call.stop_reason == "model_context_window_exceeded")
+    if row["calls"]:
+        yield Finding(
+            rule="context_window",
+            title=f"A full context window cut {counted(row['calls'], 'answer')} short",
+            evidence="The model stopped with model_context_window_exceeded. The program got only part of an answer.",
+            fix="Compact or trim the history sooner. A higher output cap would not help.",
+            cost_usd=row["cost_usd"],
+            cost_missing=bool(row["cost_missing"]),
+            turn_ids=example(row),
+        )
+
+
 def cut_streams(summary: Summary) -> Iterator[Finding]:
     row = summary.sums(lambda call: call.error_type == "stream_cut")
     if row["calls"]:
@@ -157,4 +172,4 @@ def cut_streams(summary: Summary) -> Iterator[Finding]:
         )
 
 
-RULES = (breaches, failures, truncated, cut_streams)
+RULES = (breaches, failures, truncated, full_windows, cut_streams)

@@ -36,7 +36,7 @@ def tables(summary: Summary) -> Iterator[Table]:
             yield group_table(summary, "catalog_by_group", f"The catalog {by_group(summary)}", _CATALOG_COLUMNS, rows)
         weights = summary.store.query("SELECT * FROM tool_weights ORDER BY total_tokens DESC NULLS LAST, tool")
         note = "Estimated: the provider's count, shared out by size, at the cache prices paid."
-        if unused := sum(not row["calls"] for row in weights):
+        if unused := sum(row["calls"] == 0 for row in weights):
             note += f" Never called: {unused:,} of {len(weights):,}."
         columns = [_TOOL, Column("chars", "characters", "chars"), _TOKENS, _CALLED, COST]
         yield Table("tool_weights", "Declared tools", columns, weights, note, preview=8)

@@ -30,8 +30,10 @@ SELECT
     sum(media_tokens) AS media_tokens,
     min(started_s) AS earliest_s,
     max(started_s) AS latest_s,
-    max(CASE WHEN is_repeat OR capped OR usage_missing OR cost_missing OR outcome <> 'ok' THEN turn_id END)
-        AS example_turn_id
+    max(CASE
+        WHEN is_repeat OR capped OR usage_missing OR cost_missing OR outcome <> 'ok' OR stop_reason LIKE '%exceeded'
+        THEN turn_id
+    END) AS example_turn_id
 FROM selected_calls
 GROUP BY ALL;
 
