@@ -100,7 +100,7 @@ def measure(installs: list[Install], calls: int) -> None:
     say("first reading", [each.run("report") for each in installs])
     sizes = (sum(path.stat().st_size for path in each.root.rglob("*") if path.is_file()) for each in installs)
     print(f"{'bytes a call, on disk':36}", *(f"{size / calls:8.0f}{'':20}" for size in sizes))
-    turns = f"FROM '{installs[0].root}/parquet/turn/*' WHERE outer_turn_ids IS NULL"
+    turns = f"FROM '{installs[0].root}/parquet/turn/*.parquet' WHERE outer_turn_ids IS NULL"
     [(ids, last_s)] = duckdb.execute(f"SELECT min(turn_id, 5), max(started_at) {turns}").fetchall()
     for name, arguments in (("report", lambda n: ["report"]), ("show ID", lambda n: ["show", ids[n]])):
         say(name, [median(each, lambda n, each=each, given=arguments: each.run(*given(n))) for each in installs])
