@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 from support import fleet, sql, turnmeter
-from support.events import PRICES, call, text, turn, write
+from support.events import PRICES, call, event, text, turn, write
 
 from turnmeter import analysis
 from turnmeter.analysis import TOPICS, lists
 from turnmeter.errors import TurnmeterError
+from turnmeter.events.turns import Gap
 from turnmeter.store import Filter, Grouping, Store
 
 DAY = 86_400
@@ -129,3 +130,16 @@ def test_a_label_that_nothing_has_is_answered_with_those_that_exist(chats, argum
 )
 def test_sql_takes_any_query(chats, query):
     assert sql(query) == [{"n": 5}]
+
+
+def test_a_session_has_its_calls_that_are_in_no_turn():
+    named = {"labels": {"session": "chat"}}
+    write(call(**named), call(DAY, turn_id=None, **named))
+    with Store.open() as store:
+        assert rows(analysis.receipt(store, "chat"), "session")[0]["calls"] == 2
+
+
+def test_something_billed_that_no_call_tells_of_makes_the_total_a_lower_bound(chats):
+    write(event(Gap, kind="not_observed", reason="billed_batch"))
+    with Store.open() as store:
+        assert analysis.report(store).title.endswith(">=$1.26")

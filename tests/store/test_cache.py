@@ -7,6 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import duckdb
 import pytest
 from support import sql, turnmeter
 from support.cache import CACHE_PRICES
@@ -109,6 +110,8 @@ def test_what_was_pruned_is_gone_from_the_cache_at_once(data_dir):
     before = batches(data_dir)
     prune(T0 + 100, None)
     assert not before & batches(data_dir)
+    [links] = (data_dir / "cache").glob("*.links")
+    assert duckdb.execute("SELECT count(*) FROM read_parquet(?)", [str(links)]).fetchall() == [(1,)]
 
 
 def test_a_cache_from_another_release_is_built_again(data_dir):

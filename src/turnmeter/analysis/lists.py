@@ -69,7 +69,7 @@ def latest_turns(summary: Summary) -> Table:
 
 
 def _limit(limit: int | None) -> str:
-    return "" if limit is None else f"LIMIT {limit}"
+    return "" if limit is None else f"LIMIT {min(limit, 10**15)}"
 
 
 def _listing(store: Store, table: Table, noun: str, count: int, sort: str) -> Report:

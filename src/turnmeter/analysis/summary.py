@@ -72,6 +72,7 @@ class CallGroup(CallKeys, kw_only=True):
 Condition = Callable[[CallGroup], object]
 
 _KEYS = CallKeys.__struct_fields__[1:]
+_BILLED_GAPS = "gap_events WHERE starts_with(reason, 'billed_')"
 _EXTREMES = {"earliest_s": "min", "latest_s": "max", "example_turn_id": "max"}
 _MEASURES = ", ".join(
     f"{_EXTREMES.get(name, 'sum')}({name}) AS {name}" for name in CallGroup.__struct_fields__[len(_KEYS) + 1 :]
@@ -92,7 +93,10 @@ class Summary:
 
     @cached_property
     def totals(self) -> Row:
-        return _sums(self.calls)
+        """The cost is also a lower bound where something was billed that no call tells of."""
+        totals, store = _sums(self.calls), self.store
+        uncounted = store.has("gap") and not self.is_one_conversation and store.any(_BILLED_GAPS)
+        return totals | {"cost_missing": True} if uncounted or store.damaged else totals
 
     @cached_property
     def turn_counts(self) -> Row:

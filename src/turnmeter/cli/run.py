@@ -64,11 +64,12 @@ def _finish(run_id: str, reason: str, quiet: bool) -> None:
     """The program's exit status stands, whatever happens here."""
     try:
         from turnmeter import analysis
-        from turnmeter.cli.output import emit
+        from turnmeter.cli.output import emit, working
         from turnmeter.store import runs
 
         runs.note_end(segments.data_directory(), run_id)
-        summary = analysis.run_summary(run_id)
+        with working("Reading"):
+            summary = analysis.run_summary(run_id)
         if summary is None:
             try:
                 segments.note_empty_run(run_id)

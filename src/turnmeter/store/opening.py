@@ -1,5 +1,6 @@
 """Opens a record and its cache, beside writers and other readers, whatever state either is in."""
 
+import errno
 import os
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -23,6 +24,7 @@ from turnmeter.store.ownership import make_directory
 from turnmeter.store.record import Record
 
 FAULTS = (duckdb.Error, OSError, UnicodeError)  # what a damaged file or a full disk may raise
+_REFUSALS = tuple(map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)))
 
 
 def cache_folder(root: Path, place: str | None = None) -> Path:
@@ -35,15 +37,23 @@ def open_local(engine: Engine, root: Path, may_write: bool) -> Iterator[tuple[Ca
     folder, may_write = cache_folder(root), may_write and os.access(segment_directory(root), os.W_OK)
     with _sweeping(root, folder, may_write), ExitStack() as reading:
         damaged: list[Damaged] = []
-        try:
-            cache = _compact_and_build(engine, root, may_write, reading, damaged)
-        except FAULTS:
+
+        def attempt(folder: Path, writing: bool) -> Cache:
             reading.close()
-            damaged = _set_damage_aside(engine, root, may_write)
+            if writing:
+                compaction.compact_if_possible(engine, root)
+            reading.enter_context(locked(root, shared=True, wait=True))
+            return _build(engine, folder, writing, lambda: LocalRecord(engine, root, [each.path for each in damaged]))
+
+        try:
+            cache = attempt(folder, may_write)
+        except FAULTS as error:
+            if not (refused := any(sign in str(error) for sign in _REFUSALS)):
+                damaged = _set_damage_aside(engine, root, may_write)
             try:
-                cache = _compact_and_build(engine, root, may_write, reading, damaged)
-            except FAULTS:  # the disk is full, or the damage is in a cache that may not be written
-                cache = _build(engine, engine.scratch / "unshared", False, lambda: _record(engine, root, damaged))
+                cache = attempt(folder, may_write and not refused)
+            except FAULTS:  # the damage is in a cache that may not be written, or the disk is full as well
+                cache = attempt(engine.scratch / "unshared", False)
         with _mending(folder):
             yield cache, [*damage.already_set_aside(root), *damaged]
 
@@ -78,19 +88,6 @@ def compact(engine: Engine, root: Path) -> None:
     if not whole:
         _set_damage_aside(engine, root, may_write=True)
     compaction.compact_if_possible(engine, root)
-
-
-def _compact_and_build(
-    engine: Engine, root: Path, may_write: bool, reading: ExitStack, damaged: list[Damaged]
-) -> Cache:
-    if may_write:
-        compaction.compact_if_possible(engine, root)
-    reading.enter_context(locked(root, shared=True, wait=True))
-    return _build(engine, cache_folder(root), may_write, lambda: _record(engine, root, damaged))
-
-
-def _record(engine: Engine, root: Path, damaged: list[Damaged]) -> Record:
-    return LocalRecord(engine, root, [each.path for each in damaged])
 
 
 def _build(engine: Engine, folder: Path, may_write: bool, record: Callable[[], Record]) -> Cache:

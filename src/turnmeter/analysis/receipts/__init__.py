@@ -87,7 +87,9 @@ def _calls(store: Store) -> list[Row]:
         position += not call["embedding"]
         call["position"] = None if call["embedding"] else position
         call["why"] = (
-            ("transcription" if call["api"] == "transcription" else "embedding") if call["embedding"] else call["cause"]
+            (call["api"] if call["api"] in ("speech", "transcription") else "embedding")
+            if call["embedding"]
+            else call["cause"]
         )
         call["result"] = _result(call)
         call["usage_known"], call["cost_known"] = not call["usage_missing"], not call["cost_missing"]

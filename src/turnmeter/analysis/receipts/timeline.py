@@ -47,7 +47,7 @@ def _span(step: str, kind: str, started_s: float, duration_ms: float | None, **f
 
 
 def _call_spans(call: Row, tools_timed: bool) -> Iterator[Row]:
-    step = "embedding" if call["embedding"] else f"call {call['position']}"
+    step = call["why"] if call["embedding"] else f"call {call['position']}"
     untimed_tools = call["cause"] == "tool_result" and not tools_timed
     if wait_ms := call["wait_ms"] if untimed_tools else call["backoff_ms"]:
         kind = "waiting for tools" if untimed_tools else "backoff"

@@ -67,8 +67,15 @@ class Cache:
             return self._linked(scope, f"SELECT hash({literal(filter.turn)})")
         if filter.session is None or self._record.is_remote:
             return None
-        turns = f"FROM ({self.rows('turn_facts', self.slices)}) WHERE session_id = {literal(filter.session)}"
-        return self._linked(scope, f"SELECT hash(coalesce(root_turn_id, turn_id)) {turns}")
+        calls, turns = (
+            f"FROM ({self.rows(table, self.slices)}) WHERE session_id = {literal(filter.session)}"
+            for table in ROW_FACTS
+        )
+        alone = scope.fetch(
+            f"SELECT DISTINCT CAST(floor(started_s / 60) AS BIGINT) AS minute {calls} AND turn_id IS NULL"
+        )
+        in_turns = self._linked(scope, f"SELECT hash(coalesce(root_turn_id, turn_id)) {turns}")
+        return [*in_turns, *(row["minute"] for row in alone.rows)]
 
     def _refresh(self) -> None:
         manifest = self._manifest
@@ -157,7 +164,7 @@ class Cache:
     def _own_links(self, own: Spans) -> str:
         if own == _ALL_TIME:
             return self._links_in(own)
-        return f"SELECT DISTINCT minute, key FROM {self._links} WHERE {within(own, 'minute', 1)}"
+        return f"SELECT minute, key FROM {self._links} WHERE current AND {within(own, 'minute', 1)}"
 
     def _roots_that_may_be_in(self, session: str) -> str:
         calls, turns = self.events.stored("call"), self.events.stored("turn")
@@ -200,14 +207,17 @@ class Cache:
 
     @cached_property
     def _links(self) -> str:
-        """The links as they were stored, with those of the minutes that have changed since."""
+        """The links as they were stored, with those of the minutes that have changed since, which replace them."""
         scope = self._record.scope
         if self._record.is_remote or not self.slices:
-            scope.define("links", self._links_in(None), materialised=True)
+            scope.define("links", f"SELECT *, true AS current FROM ({self._links_in(None)}) AS found", True)
+        elif not self._changed:
+            scope.define("links", f"SELECT minute, key, true AS current FROM ({self.rows('links', self.slices)})")
         else:
             scope.define("new_links", self._links_in(self._changed), materialised=True)
-            stored = f"SELECT minute, key FROM ({self.rows('links', self.slices)})"
-            scope.define("links", f"{stored} UNION ALL SELECT * FROM new_links")
+            current = f"NOT ({within(self._changed, 'minute', 1)}) AS current"
+            stored = f"SELECT minute, key, {current} FROM ({self.rows('links', self.slices)})"
+            scope.define("links", f"{stored} UNION ALL SELECT *, true FROM new_links")
         return "links"
 
     def _links_in(self, spans: Spans | None) -> str:
