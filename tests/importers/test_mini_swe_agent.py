@@ -1,7 +1,9 @@
 """mini-swe-agent's trajectories."""
 
+import json
+
 import pytest
-from support.agent_logs import Mini, calls, imported, rows, rules
+from support.agent_logs import Mini, calls, command, imported, rows, rules
 from support.planted import text
 
 
@@ -21,6 +23,9 @@ def test_a_commands_output_is_a_tool_result_and_a_complaint_is_a_reask(runs):
         (4, "tool_result", None, 0.25, None, True),
     ]
     assert rows("SELECT tool, duration_ms FROM tool_runs") == [("bash", None)] * 3
+    tables = json.loads(command("report", "--json"))["tables"]
+    assert tables["turn_latency"]["rows"][0]["model_share"] is None
+    assert {row["time_ms"] for row in tables["causes"]["rows"]} == {None}
 
 
 def test_the_next_task_is_no_compaction(runs):

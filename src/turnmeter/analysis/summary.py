@@ -156,7 +156,7 @@ def _sums_by(groups: Iterable[CallGroup], keys: tuple[str, ...]) -> list[Row]:
 def _sums(groups: list[CallGroup]) -> Row:
     usage_missing = any(group.usage_missing for group in groups)
     cost_missing = any(group.cost_missing for group in groups)
-    backoff_ms = added(groups, "backoff_ms") or 0.0
+    call_ms, backoff_ms = added(groups, "call_ms"), added(groups, "backoff_ms") or 0.0
     return {
         "calls": sum(group.attempts for group in groups if not group.embedding),
         "embeddings": sum(group.attempts for group in groups if group.embedding),
@@ -166,7 +166,7 @@ def _sums(groups: list[CallGroup]) -> Row:
         "output_tokens": added(groups, "output_tokens") or (None if usage_missing else 0),
         **{name: added(groups, name) for name in ("cache_read_tokens", "cache_write_tokens", "reasoning_tokens")},
         "cost_usd": round(cost, 9) if (cost := added(groups, "cost_usd")) else None if cost_missing else 0.0,
-        "time_ms": round((added(groups, "call_ms") or 0) + backoff_ms, 2),
+        "time_ms": None if groups and call_ms is None else round((call_ms or 0) + backoff_ms, 2),
         "backoff_ms": round(backoff_ms, 2),
         "usage_missing": usage_missing,
         "cost_missing": cost_missing,

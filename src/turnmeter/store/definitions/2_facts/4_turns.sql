@@ -124,6 +124,7 @@ joined AS (
         coalesce(totals.usage_missing, false) AS usage_missing,
         coalesce(totals.cost_missing, false) AS cost_missing,
         coalesce(totals.call_ms, 0) AS call_ms,
+        totals.calls > 0 AND totals.call_ms IS NULL AS untimed,
         coalesce(totals.backoff_ms, 0) AS backoff_ms
     FROM turn_totals AS totals FULL JOIN ends ON ends.turn_id = totals.turn_id
 ),
@@ -133,10 +134,10 @@ budgets AS (
     GROUP BY turn_id
 )
 SELECT
-    t.* EXCLUDE (named_session, last_session),
+    t.* EXCLUDE (untimed, named_session, last_session),
     coalesce(named_session, root.session_id, last_session, 's' || t.root_turn_id) AS session_id,
     budget,
-    least(coalesce(round(busy_ms, 2), call_ms), duration_ms) AS model_ms,
+    CASE WHEN untimed THEN NULL ELSE least(coalesce(round(busy_ms, 2), call_ms), duration_ms) END AS model_ms,
     least(backoff_ms, duration_ms - model_ms) AS waiting_ms,
     -- Turns of one kind should be alike. Those with no name are told apart by what they ask for.
     concat_ws(' ', t.agent, coalesce(turn_name, concat_ws(' ', t.model, tool_count))) AS kind,
