@@ -164,3 +164,13 @@ def test_lines_of_odd_shapes_cost_only_themselves(project):
     (project / "s.jsonl").parent.mkdir(parents=True)
     (project / "s.jsonl").write_bytes(log.text().encode() + b"\n\xff\xfe\n" + json.dumps(odd).encode()[:9])
     assert imported(project).items() >= {"calls": 2, "damaged": 7}.items()
+
+
+def test_sub_agents_of_the_same_name_stay_in_their_own_sessions(project):
+    for name in "ab":
+        log = Claude(name).user().use(f"{name}1", "Task", {"subagent_type": "Plan", "prompt": text("task")})
+        agent = Claude(name, "a1", log.seconds).user(text("task")).reply(f"{name}2")
+        agent.save(project / name / "subagents/agent-a1.jsonl")
+        log.save(project / f"{name}.jsonl")
+    imported(project)
+    assert rows("SELECT turns, calls FROM sessions") == [(1, 2)] * 2

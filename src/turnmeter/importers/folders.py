@@ -66,7 +66,7 @@ def families(files: Iterable[File]) -> list[Family]:
     parents = {(program, log.name): log.parent for _, _, program, log in found if log.parent not in (None, log.name)}
     members: dict[tuple[str, str], list[tuple[int, Log, File]]] = defaultdict(list)
     for _, file, program, log in found:
-        line = [log.name]
+        line = [log.name] if not log.parent or log.parent == log.name else [log.name, log.parent]  # names may repeat
         while (parent := parents.get((program, line[-1]))) and parent not in line:
             line.append(parent)
         members[program, line[-1]].append((len(line), log, file))

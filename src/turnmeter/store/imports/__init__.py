@@ -21,7 +21,7 @@ from turnmeter.store.engine import Engine, connect
 from turnmeter.store.imports import deliveries, elevenlabs, logs, otlp
 from turnmeter.store.snapshot import explained
 
-_BATCH_EVENTS = 50_000
+_BATCH_EVENTS = 20_000
 _HEAD_BYTES = 2**18
 _GZIP = b"\x1f\x8b"
 
@@ -79,6 +79,7 @@ def import_events(records: Iterator[Event | None], root: Path | None = None) -> 
         while batch := list(islice(events, _BATCH_EVENTS)):
             with adding(engine, root):
                 counts.added += compaction.add(engine, root, batch)
+            batch.clear()  # before the next is read
     return counts
 
 
