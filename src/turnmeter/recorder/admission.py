@@ -11,11 +11,12 @@ from turnmeter.recorder.causes import FIRST, Causes
 from turnmeter.recorder.clock import ms_between
 from turnmeter.recorder.conversations import Conversations
 from turnmeter.recorder.libraries import Libraries
-from turnmeter.recorder.parents import Parents, is_summariser
+from turnmeter.recorder.parents import Parents
 from turnmeter.recorder.process import new_id
 from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt
 from turnmeter.recorder.scopes import Caller, Served
 from turnmeter.recorder.sequels import Why
+from turnmeter.recorder.signs import asks_for_summary
 from turnmeter.recorder.steps import Step
 from turnmeter.recorder.tool_results import mark_untimed, read_command_output, read_tool_results
 from turnmeter.recorder.turns import Turn, Turns
@@ -38,7 +39,8 @@ class Admission:
         step = attempt.step = self._measure(call, request, prompt, caller)
         with self._turns.lock:
             now = self._turns.clock.monotonic()
-            why = self._place(step, prompt, caller, self._causes.explain(step, prompt, caller, headers, now), now)
+            why = self._causes.explain(step, prompt, caller, headers, now)
+            why = (self._place_opening if why is FIRST else self._place)(step, prompt, caller, why, now)
             turn, earlier = step.turn, why.after
             attempt.turn, caller.last = turn, step
             if earlier and not earlier.failure:
@@ -117,7 +119,7 @@ class Admission:
         scope, earlier = caller.scope, why.after
         if earlier:
             repeats_one = earlier.summariser and why.cause != "first"
-            step.summariser = repeats_one or (prompt.new_input_chars > 0 and is_summariser(prompt))
+            step.summariser = repeats_one or (prompt.new_input_chars > 0 and asks_for_summary(prompt.new[-1].text))
         if scope and scope.summariser:
             step.summariser = True
         if scope and not (scope.turn.is_new_run() and scope.turn.outer is None):
@@ -125,7 +127,7 @@ class Admission:
         elif earlier and why.cause != "first" and earlier.turn.is_open_ended():
             if step.doubted and earlier.turn.is_spent():
                 why = Why("first", earlier)
-                step.turn = scope.turn if scope else self._turns.open("inferred")
+                step.turn = scope.turn if scope else self._turns.infer(now)
             else:
                 step.turn, step.parent = scope.turn if scope else earlier.turn, earlier.parent
                 if scope:

@@ -11,7 +11,7 @@ from turnmeter.recorder.recent import Recent
 from turnmeter.wire.request import Part
 
 _LIST_KEYS = {"openai-responses": b'"input":', "gemini": b'"contents":'}
-_OPENING_BYTES, _ENDING_BYTES = 512, 64
+_OPENING_BYTES = 512
 _SETTLING_MESSAGES = 5  # the last few still change, as cache markers move on
 _MIN_GAIN_MESSAGES = 6
 _MAX_PROBES = 256
@@ -41,7 +41,7 @@ _decode_lists = Decoder(_Lists).decode
 class Heads:
     def __init__(self) -> None:
         self._latest_sizes: Recent[int, int] = Recent(_MAX_CONVERSATIONS)  # by opening
-        self._endings: Recent[int, None] = Recent(4 * _MAX_CONVERSATIONS)  # to rule a size out without hashing it all
+        self._sizes: Recent[int, None] = Recent(4 * _MAX_CONVERSATIONS)  # to rule most sizes out without hashing
         self._summaries: Recent[tuple[str, int], Summary] = Recent(_MAX_CONVERSATIONS)  # by API and digest
 
     def find(self, api: str, body: bytes, end: int) -> Head | None:
@@ -55,7 +55,7 @@ class Heads:
             self._latest_sizes[opening] = 0
             return None
         for size in _likely_sizes(latest_size, body, start, end):
-            if _ending(body, start, size) in self._endings:
+            if opening ^ size in self._sizes:
                 digest = xxh3_64_intdigest(memoryview(body)[start : start + size])
                 if summary := self._summaries.get((api, digest)):
                     return Head(api, start, opening, size, digest, summary)
@@ -74,7 +74,7 @@ class Heads:
         if history := prompt.history[: -len(later) * DIGEST_BYTES]:
             size = self._latest_sizes[head.opening] = head.size + gained
             digest = xxh3_64_intdigest(memoryview(body)[head.start : head.start + size])
-            self._endings[_ending(body, head.start, size)] = None
+            self._sizes[head.opening ^ size] = None
             self._summaries.pop((head.api, head.digest), None)
             self._summaries[head.api, digest] = Summary(prompt.system[len(apart) * DIGEST_BYTES :], history, chars)
 
@@ -86,10 +86,6 @@ def _likely_sizes(latest: int, body: bytes, start: int, end: int) -> Iterator[in
         if (end := body.rfind(b'{"', start, end)) <= start:
             return
         yield end - start
-
-
-def _ending(body: bytes, start: int, size: int) -> int:
-    return xxh3_64_intdigest(body[start + max(size - _ENDING_BYTES, 0) : start + size], size)
 
 
 def _size_of(count: int, body: bytes, start: int) -> int | None:

@@ -52,11 +52,15 @@ class Parents:
         if earlier:
             prepared = last and last.reads_transcript and last.turn.session_id == earlier.turn.root().session_id
             return Parent(last) if last and prepared and _is_at_once(last, now) else None
-        asked = "\n".join([part.text[:_SEARCHED_CHARS] for part in prompt.new if part.kind == USER])
+        asked, summarises = "", False
+        for part in prompt.new if prompt.reply else prompt.parts:
+            if part.kind == USER:
+                asked += "\n" + part.text[:_SEARCHED_CHARS]
+            if part.kind <= USER and "ummar" in part.text[: signs.SUMMARY_CHARS]:
+                summarises = summarises or signs.asks_for_summary(part.text)
         parent = self._waiting_for(step, asked, caller, last, now) if self._waiting else None
-        summarises = is_summariser(prompt)
         if last and not (parent or caller.scope):
-            if 0 < last.turn.stem[0] < len(asked) and last.system == step.system:
+            if 0 < last.turn.stem[0] < prompt.new_input_chars and last.system == step.system:
                 parent = _rewritten(last, prompt.new[-1].text, now)
             if not parent and len(last.opening) >= _QUOTE_CHARS and last.opening in asked:
                 parent = _next_stage(last, step, asked, summarises, now)
@@ -111,14 +115,6 @@ class Parents:
         return None
 
 
-def is_summariser(prompt: Prompt) -> bool:
-    """By its wording, which counts only once the call is known to read an earlier conversation."""
-    for part in prompt.new[-1:] if prompt.reply else prompt.parts:
-        if part.kind <= USER and signs.asks_for_summary(part.text):
-            return True
-    return False
-
-
 def _next_stage(last: Step, step: Step, asked: str, summarises: bool, now: float) -> Parent:
     """A prompt that holds the answer just given is the program's: a critic, an extractor, or a complaint."""
     at_once = _is_at_once(last, now)
@@ -136,7 +132,8 @@ def _next_stage(last: Step, step: Step, asked: str, summarises: bool, now: float
         return Parent(last)
     begins_round = step.role() == stages[0]
     return Parent(
-        last, joins_turn=step.role() != last.role() and (not begins_round or _added_to_input(last, asked) is not None)
+        last,
+        joins_turn=step.role() != last.role() and (not begins_round or _added_to_input(last, asked[1:]) is not None),
     )
 
 
@@ -194,6 +191,6 @@ def _passes_on(waiting: Step, asked: str, least_chars: int) -> bool:
     if isinstance(waiting.arguments, str):
         waiting.arguments = signs.phrases(waiting.arguments)
     return any(
-        phrase in asked if len(phrase) >= least_chars else len(phrase) > 3 and f"\n{asked}".endswith(f"\n{phrase}")
+        phrase in asked if len(phrase) >= least_chars else len(phrase) > 3 and asked.endswith(f"\n{phrase}")
         for phrase in waiting.arguments
     )

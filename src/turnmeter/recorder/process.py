@@ -3,7 +3,7 @@
 import os
 from itertools import count
 
-from xxhash import xxh3_64_hexdigest
+from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
 _prefix, _salt = os.urandom(8).hex(), os.urandom(16)
 _serial = count()
@@ -18,6 +18,11 @@ def new_event_id() -> str:
 def new_id() -> str:
     """Scattered, so that its first few digits are enough to name it."""
     return xxh3_64_hexdigest(_salt, next(_serial))
+
+
+def new_id_pair() -> tuple[str, str]:
+    both = xxh3_128_hexdigest(_salt, next(_serial))
+    return both[:16], both[16:]
 
 
 def derived_id(*names: object) -> str:

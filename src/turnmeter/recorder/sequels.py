@@ -192,6 +192,8 @@ class Sequel(Struct, gc=False):
 
     def _ran_reply(self, earlier: Step, text: str) -> bool:
         """The reply held a command, and this unlabelled text has come of it."""
+        if not signs.may_call(reply := self._reply()):
+            return False
         ran = self.caller.command_at >= earlier.ended
         as_before = earlier.runs_commands or earlier.last_input == self.step.last_input
         if not (ran or as_before) and (signs.is_prose(text) or not self._by_program()):
@@ -200,7 +202,7 @@ class Sequel(Struct, gc=False):
         if signs.is_question(text) or self._was_followed() or (marked and self._is_in_input_markup(text)):
             return False
         if ran or marked:
-            return bool(signs.called_in(self._reply(), "action") or signs.called_in(self._reply(), "code"))
+            return bool(signs.called_in(reply, "action") or signs.called_in(self._reply(), "code"))
         return (self._by_program() or not signs.is_prose(text)) and bool(signs.called_in(self._reply(), "action"))
 
     def _is_in_input_markup(self, text: str) -> bool:

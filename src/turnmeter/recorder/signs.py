@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec.json import decode
 
 _OPENING_CHARS = 240
-_SUMMARY_CHARS = 600
+SUMMARY_CHARS = 600
 
 _COMPLAINTS = (
     *("validation error", "validation fail", "failed to validate", "failed validation", "jsondecodeerror"),
@@ -105,6 +105,11 @@ def template(text: str) -> str:
     return re.sub(r"\d+", "", text[:_OPENING_CHARS])
 
 
+def may_call(reply: str) -> bool:
+    """Rules out most replies, many times faster than `called_in` would."""
+    return "```" in reply or "Action" in reply or "<" in reply or '":' in reply or "Calling tools" in reply
+
+
 def called_in(reply: str, kind: Literal["action", "code"]) -> str | None:
     """The tool that a reply calls in its text. Code is that only if something then runs it."""
     found = _pattern(kind).search(reply)
@@ -130,9 +135,9 @@ def names_an_answer(tool: str) -> bool:
 
 def asks_for_summary(text: str) -> bool:
     """Of a conversation, in the way of an instruction."""
-    if text.find("ummar", 0, _SUMMARY_CHARS) < 0 or is_question(text):
+    if text.find("ummar", 0, SUMMARY_CHARS) < 0 or is_question(text):
         return False
-    return _pattern("summary").search(text, 0, _SUMMARY_CHARS) is not None
+    return _pattern("summary").search(text, 0, SUMMARY_CHARS) is not None
 
 
 def is_transcript(text: str, answer_at: int) -> bool:

@@ -16,7 +16,7 @@ from turnmeter.recorder.alerts import Alerts
 from turnmeter.recorder.clock import Clock, ms_between
 from turnmeter.recorder.export.traces import Place, place_within
 from turnmeter.recorder.ledgers import Ledger
-from turnmeter.recorder.process import new_id
+from turnmeter.recorder.process import new_id_pair
 from turnmeter.recorder.prompts import Prompt
 from turnmeter.recorder.writer import Writer
 
@@ -99,7 +99,8 @@ class Turn(Struct, gc=False, eq=False):
         self.id, self.name = earlier.id, earlier.name or self.name
         self._end_event_id, self.timed_tools = earlier._end_event_id, earlier.timed_tools
         self.outer, self.outer_ids, self.depth = earlier.outer, earlier.outer_ids, earlier.depth
-        self.started_at, self.started = earlier.started_at, earlier.started
+        self.started_at = earlier.started_at or round(self.started_at - (self.started - earlier.started), 6)
+        self.started = earlier.started
         self.ledgers = earlier.ledgers or self.ledgers
         self._agent_ledgers, self._tool_answers = earlier._agent_ledgers, earlier._tool_answers
 
@@ -238,7 +239,7 @@ class Turns:
         self, origin: Origin, name: str | None = None, outer: Turn | None = None, budget: Budget | None = None
     ) -> Turn:
         clock = self.clock
-        turn = Turn(self, origin, name, new_id(), new_id(), clock.timestamp(), clock.monotonic())
+        turn = Turn(self, origin, name, *new_id_pair(), clock.timestamp(), clock.monotonic())
         if outer:
             turn.nest_in(outer)
         if budget:
@@ -247,6 +248,14 @@ class Turns:
             self.apply_rules(turn)
         if self.follows_traces:
             turn.place = place_within(outer.span() if outer else None)
+        return turn
+
+    def infer(self, now: float) -> Turn:
+        """`open`, for a turn that has no name and writes no end. Most calls of a bare SDK open one."""
+        turn_id, session_id = new_id_pair()
+        turn = Turn(self, "inferred", None, turn_id, session_id, 0, now)
+        if self._turn_rules:
+            self.apply_rules(turn)
         return turn
 
     def apply_rules(self, turn: Turn) -> None:

@@ -134,6 +134,7 @@ def stop_reason_of(reason: str) -> tuple[str | None, str | None]:
     return name, name if name and _FAILURE.search(name) else None
 
 
+@lru_cache(maxsize=256)
 def identifier(value: str | None) -> str | None:
     """`value`, unless it could be a sentence: providers and models put text in fields meant for names."""
     return value if value and _is_identifier(value) else None
@@ -144,6 +145,7 @@ def model_name(name: str | None) -> str | None:
     return name if name and len(name) <= 256 and name.isprintable() else None
 
 
+@lru_cache(maxsize=256)
 def tool_name(name: str | None) -> str:
     return identifier(name) or "(invalid name)"
 
