@@ -254,7 +254,11 @@ def test_a_summary_before_an_answer_belongs_to_that_answer(pause):
 
 @pytest.mark.parametrize(
     ("tool", "text", "cause"),
-    [("save", "age must be a number", "reask"), ("Person", "No.", "reask"), ("read", "No such file", "tool_result")],
+    [
+        ("save", "age must be a number", "reask"),
+        ("final_answer", "No.", "reask"),
+        ("Read", "No such file", "tool_result"),
+    ],
 )
 def test_an_error_flag_marks_a_reask_unless_the_tool_itself_failed(tool, text, cause):
     wire = Wire()
@@ -363,3 +367,12 @@ def test_a_history_that_drops_its_tool_steps_is_still_one_session():
     reply = wire.send(history, said("Yes."))
     wire.send([user("Find it"), reply, user("Thanks")], said("Bye."))
     assert (wire.grouped("turn_id"), wire.grouped("session_id")) == ("1112", "1111")
+
+
+@pytest.mark.parametrize(("tools", "repeats"), [("test test test", 2), ("a b a b a b", 2), ("test 1 test 2 test", 0)])
+def test_the_same_result_is_a_loop_only_if_nothing_new_comes_between(tools, repeats):
+    wire, history = Wire(), [user("Fix it")]
+    for tool in [*tools.split(), "last"]:
+        reply = wire.send(history, calls(tool))
+        history += [reply, result(reply)]
+    assert wire.calls[-1].tool_results[0].repeats == repeats

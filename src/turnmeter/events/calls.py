@@ -52,7 +52,7 @@ class ToolResult(Record, kw_only=True):
     tool: Annotated[str | None, asks("Which tool answered?")] = None
     chars: Annotated[int, asks("How much of an answer did the model get?")]
     stock: Annotated[bool, asks("Was it a stock success phrase in place of a result?")] = False
-    repeats: Annotated[int, asks("How often had this turn already seen the same tool, arguments and result?")] = 0
+    repeats: Annotated[int, asks("How often had the same tool, arguments and result come since a new one?")] = 0
     untimed: Annotated[bool, asks("Did no hook time its run, so that the wait before the call stands for it?")] = False
 
 

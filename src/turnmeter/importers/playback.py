@@ -85,7 +85,6 @@ class Conversation:
         self._said: list[Part] = []
         self._chars = NOTHING.chars
         self._opening_chars = self._message_chars = 0
-        self._since_news: dict[tuple[str | None, int], int] = {}  # how often each result came since a new one did
         self._request: str | None = None  # the delivery that it has yet to answer
 
     def record(self, logged: LoggedCall) -> None:
@@ -129,12 +128,7 @@ class Conversation:
         """Those that come with new input, or in a re-ask, are carried like any others."""
         call.tool_results = call.tool_results or read_tool_results(prompt, None, scope.turn, self.agent)
         for result in call.tool_results:
-            # A test that fails the same way after each of several edits is no loop.
-            if not result.repeats:
-                self._since_news.clear()
-            seen = self._since_news.get(key := (result.tool, result.chars), 0)
-            self._since_news[key] = seen + 1
-            result.repeats, result.untimed = min(result.repeats, seen), False
+            result.untimed = False
 
     def _scope(self, logged: LoggedCall) -> Scope:
         """Each agent has its own copy of a turn, so that two who read the same file are not in a loop."""

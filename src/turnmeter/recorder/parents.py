@@ -97,9 +97,13 @@ class Parents:
         own = last
         while own and own not in self._waiting:
             own = own.parent
-        if own and (own.role() == step.role() or _has_answered(own) or not _is_waiting(own, now)):
+        if own and (own.role() == step.role() or not _is_waiting(own, now)):
             own = None
-        if own and (_is_on_stack(own.tool_calls) or _passes_on(own, asked, _QUOTE_CHARS)):
+        if own and _passes_on(own, asked, _QUOTE_CHARS):
+            return Parent(own, in_tool=True)
+        if own and _has_answered(own):
+            own = None
+        if own and _is_on_stack(own.tool_calls):
             return Parent(own, in_tool=True)
         for each in reversed(self._waiting):
             # Two users of one agent may have different system prompts, so only other tools make another agent.
@@ -178,7 +182,7 @@ def _quotes(parts: list[Part], opening: str) -> bool:
 
 def _has_answered(step: Step) -> bool:
     """Through a tool, for whose result nobody may be waiting."""
-    return all(map(signs.names_an_answer, step.tool_calls))
+    return all(signs.names_an_answer(tool) or signs.may_name_a_schema(tool) for tool in step.tool_calls)
 
 
 def _is_on_stack(tools: tuple[str, ...]) -> bool:

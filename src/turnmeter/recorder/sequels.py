@@ -173,7 +173,9 @@ class Sequel(Struct, gc=False):
             return goes_on
         if earlier.has_bare_result or earlier.before_note:
             return begins  # a reminder follows every result, and reads the same each time
-        if not self._by_program() or all(map(signs.names_an_answer, tools)):
+        if not self._by_program() or all(
+            signs.names_an_answer(tool) or signs.may_name_a_schema(tool) for tool in tools
+        ):
             return begins
         self.step.doubted = True
         return goes_on

@@ -41,8 +41,8 @@ _PATTERNS = {
     r"|unknown tool|no such tool",
     "bad_signature": r"(?i)validation errors? for|unexpected keyword argument|missing \d+ required|mandatory input"
     r"|(?:invalid|missing) (?:required )?(?:argument|parameter|input)|argument parsing",
-    "answer_tool": r"(?i:final|answer|submit|respond|response|reply|finish|done|terminate|attempt_completion"
-    r"|structured|output|json|extract|classify|route)|[A-Z][a-z0-9]+(?:[A-Z][a-z0-9]*)*$",
+    "answer_tool": r"(?i)final|answer|submit|respond|response|reply|finish|done|terminate|attempt_completion"
+    r"|structured|output|json|extract|classify|route",
     "summary": rf"(?is)summar.{{0,80}}?\b(?:{_THREAD})|\b(?:{_THREAD}).{{0,80}}?summar",
     "speaker": r"(?im)^\W{0,3}(?:user|human|customer|q)\W{0,3}:",
     "answerer": r"(?im)^\W{0,3}(?:assistant|ai|bot|agent|a)\W{0,3}:\s*\Z",
@@ -129,8 +129,13 @@ def last_exchange(scratchpad: str) -> tuple[str, str] | None:
 
 
 def names_an_answer(tool: str) -> bool:
-    """A tool through which a model gives its answer, or that is named after a schema."""
+    """A tool through which a model gives its answer."""
     return _pattern("answer_tool").match(tool) is not None
+
+
+def may_name_a_schema(tool: str) -> bool:
+    """As `Ticket` does. So would `Bash`, so this only ever keeps a call out of a turn."""
+    return tool[:1].isupper() and tool.isalnum()
 
 
 def asks_for_summary(text: str) -> bool:

@@ -61,7 +61,7 @@ class Turn(Struct, gc=False, eq=False):
     failed_at: float = float("-inf")  # when a call last failed or was refused
     _end_event_id: str | None = None
     _agent_ledgers: dict[tuple[int, str], Ledger] | None = None
-    _tool_answers: dict[int, int] | None = None
+    _tool_answers: tuple[set[int], dict[int, int]] | None = None
 
     def root(self) -> "Turn":
         return self.outer.root() if self.outer else self
@@ -124,10 +124,17 @@ class Turn(Struct, gc=False, eq=False):
         return event
 
     def count_tool_answer(self, fingerprint: int) -> int:
-        """How often the turn had seen this tool, arguments and result before."""
-        if self._tool_answers is None or len(self._tool_answers) >= _MAX_TOOL_ANSWERS:
-            self._tool_answers = {}
-        seen = self._tool_answers[fingerprint] = self._tool_answers.get(fingerprint, -1) + 1
+        """How often this tool, arguments and result had come since the last answer that was new.
+
+        A test that fails in the same way after each of several edits is no loop.
+        """
+        if self._tool_answers is None or len(self._tool_answers[0]) >= _MAX_TOOL_ANSWERS:
+            self._tool_answers = set(), {}
+        known, since_news = self._tool_answers
+        if fingerprint not in known:
+            known.add(fingerprint)
+            since_news.clear()
+        seen = since_news[fingerprint] = since_news.get(fingerprint, -1) + 1
         return seen
 
     def admit(self, call: Call, agent: str | None, refusable: bool) -> tuple[Ledger, ...]:
