@@ -39,10 +39,19 @@ class Finding(Struct, kw_only=True):
     title: str
     evidence: str
     fix: str
-    cost_usd: float | None = None
+    saving_usd: float | None = None  # how far the bill would have fallen with this fix alone
+    whatif: str | None = None  # the options with which `turnmeter whatif` replays that
+    cost_usd: float | None = None  # of the calls or tokens concerned, which is no saving
     cost_missing: bool = False  # whether that is only a lower bound
     time_ms: float | None = None
     turn_ids: list[str] = []
+
+    def stakes(self) -> list[str]:
+        """What to print beside its title."""
+        cost = self.cost_usd and figure(self.cost_usd, "usd", at_least=self.cost_missing)
+        if self.saving_usd:
+            cost = f"{'saves' if self.saving_usd > 0 else 'the fix adds'} {figure(abs(self.saving_usd), 'usd')}"
+        return [text for text in (cost, self.time_ms and figure(self.time_ms, "ms")) if text]
 
 
 class Report(Struct, kw_only=True):

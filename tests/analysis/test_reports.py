@@ -53,7 +53,15 @@ session st1
      instructor asked again
 4  reask            stop              100       -   10  500 ms  $0.2000
 
-input, estimated:  catalog 60%   system 30%   new input 10%
+origin            tokens     cost  share
+output                30  $0.3000    50%
+tool definitions     180  $0.1800    30%
+system prompt         90  $0.0900    15%
+user input            20  $0.0201     3%
+tool results          10  $0.0099     2%
+  search_orders       10  $0.0099     2%
+Estimated. A message is charged on every call that carried it.
+
 time:  model 1.6 s   backoff 1.0 s   tools and the rest 600 ms
 2 of 4 calls were repeats: $0.4000 and 2.0 s.
 

@@ -47,13 +47,13 @@ def test_an_automatic_cache_loses_the_discount_on_a_new_conversations_prefix():
     usage = Usage(input_tokens=6000, output_tokens=0, cache_read_tokens=1000)
     sizes = {"system_chars": 5000, "new_input_chars": 1000}
     write(call(model="gpt-4o", usage=usage, conversation_id="b", cache_break="system_changed", **sizes))
-    assert read_report("cache")[0]["system_changed"].cost_usd == approx(4000 * (2.5 - 1.25) / 1e6)
+    assert read_report("cache")[0]["system_changed"].cost_usd == approx((39 * 128 - 1000) * (2.5 - 1.25) / 1e6)
 
 
 def test_a_stable_prefix_that_is_not_cached_is_priced():
-    write(opening(0, 5000), *(cached(n, 5000, stable_prefix_chars=4000) for n in (1, 2, 3)))
+    write(opening(0, 5000), *(cached(n, 5000) for n in (1, 2, 3)))
     finding = read_report("cache")[0]["not_cached"]
-    assert finding.cost_usd == approx(3 * 4 * 0.9)
+    assert (finding.cost_usd, finding.saving_usd) == approx((3 * 5 * 0.9, 3 * 5 * 0.9 - 5 * 0.25))
     assert 'cache_control={"type": "ephemeral"} on the last block of the system prompt' in finding.fix
 
 

@@ -17,9 +17,11 @@ from support.events import T0, write
 from support.provider import Raw
 
 import turnmeter
-from turnmeter.analysis.topics.cache.break_even import Context, payback, turn_usd
+from turnmeter.analysis.topics.cache.break_even import Context, payback
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.calls import Compaction
+from turnmeter.simulator.ahead import Outlook
+from turnmeter.simulator.calls import Prices
 
 P = 10_000
 LONG = [50_000, 100_000, 150_000]
@@ -61,7 +63,8 @@ def test_break_even_agrees_with_a_simulation(sizes, read, write, summariser, gro
 
 @pytest.mark.parametrize(("calls", "times"), [(1, 12.5), (10, 2.15)])
 def test_a_warm_history_costs_as_much_as_a_far_smaller_briefing(calls, times):
-    assert turn_usd(Context(times, 0.1, 1.25), calls, 0) == approx(turn_usd(Context(1, 0.1, 1.25), calls, 1))
+    outlook = Outlook("c", Prices(1, 0.1, 1.25, 2, 5), P, times * 2000, cold_share=0)
+    assert outlook.carrying_usd(calls) == approx(outlook.carrying_usd(calls, briefing_tokens=2000))
 
 
 def after(calls, at=10, **fields):
@@ -116,6 +119,13 @@ def test_unrelated_threads_are_no_compactions():
     ]
     side_by_side = [each for n in range(3) for each in thread(99 + n, LONG, P, conversation_id=f"d{n}", agent="x")]
     write(*one_after_another, *side_by_side)
+    assert found() == []
+
+
+def test_another_session_on_the_same_worker_is_no_compaction():
+    for session, call in zip("aaaabbb", calls := compacted(3), strict=True):
+        call.labels = {"session": session}
+    write(*calls)
     assert found() == []
 
 

@@ -16,9 +16,11 @@ from turnmeter.analysis.dashboard import dashboard, pictured_receipt
 from turnmeter.analysis.gate import check
 from turnmeter.analysis.metrics import sums_by_day
 from turnmeter.analysis.topics.team.replay import Policy, replay
+from turnmeter.analysis.whatif import whatif
 from turnmeter.budgets import Budget
 from turnmeter.errors import TurnmeterError
 from turnmeter.render.json import dumps
+from turnmeter.simulator import Change
 from turnmeter.store import Filter, Grouping, Store
 from turnmeter.store.clickhouse.address import Address
 from turnmeter.store.clickhouse.shipping import ship
@@ -33,6 +35,11 @@ READINGS = {
     "dashboard": lambda store: dashboard(store, receipts=0),
     "receipts": lambda store: [pictured_receipt(store, prefix) for prefix in ("t1", "cached", "6h1", None)],
     "report": analysis.report,
+    "savings": lambda store: [
+        analysis.report(store.where(Filter(agent="carrier")), ["cost"]),
+        whatif(store, Change(keep_turns=1, dropped=("idle",))),
+        store.query("SELECT origin, tool, round(sum(cost_usd), 4) AS usd FROM spend GROUP BY ALL ORDER BY ALL"),
+    ],
     "groups": lambda store: analysis.report(store.where(Filter(), Grouping("week", "model"))),
     "lists": lambda store: [lists.turns(store, "cost", 9), lists.sessions(store, "calls", 9)],
     "session": lambda store: analysis.receipt(store, "s3a0"),

@@ -56,8 +56,18 @@ def sample():
         cached(-89, 9500, read=3000, written=6500, tool_results=unheard, **rewritten, **tools),
         opening(-80, 40_000, written=40_000, conversation_id="long", **own),
         cached(-79, 45_000, read=40_000, output=950, conversation_id="long", **summary, **own),
-        *(cached(-70 + n, 6000, **plain) for n in range(3)),
+        *(cached(-70 + n, 6000, **plain) for n in range(4)),
     ]
+
+
+def carrying():
+    """A long conversation that carries one large result."""
+    own = {"agent": "carrier", "conversation_id": "carrier", "turn_id": "carrier", "model": "claude-sonnet-4-5"}
+    first, *rest = thread(-200, [2000] + [40_000] * 30, 1900, host="api.anthropic.com", **own)
+    for each in rest:
+        each.history_chars, each.tool_result_chars = 100, 38_000
+    rest[0].tool_results = (ToolResult(tool="export", chars=38_000),)
+    return [first, *rest]
 
 
 def read_report(*topics, **filter):

@@ -71,6 +71,7 @@ def _caching():
         )
     yield from (cached(400 + n, 90_000, stable_prefix_chars=80_000, conversation_id="cold") for n in range(12))
     yield from (opening(450 + n, 190_000, written=190_000, conversation_id=f"once{n}") for n in range(12))
+    yield from cache.carrying()
     yield from thread(500, [20_000, 25_000, 30_000], 10_000, agent="x", conversation_id="old")
     yield from thread(510, [15_000] * 3, 10_000, read=10_000, agent="x", conversation_id="new", turn_id="t2")
 

@@ -50,7 +50,8 @@ def _topic(summary: Summary, name: str) -> Report:
 
 
 def _period(report: Report) -> list[str]:
-    return [line for line in report.summary if line.endswith(" UTC")]
+    """With what the findings save together."""
+    return [line for line in report.summary if line.endswith(" UTC") or line.startswith("Together")]
 
 
 def pictured_receipt(store: Store, prefix: str | None) -> Report:

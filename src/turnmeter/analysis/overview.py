@@ -9,7 +9,8 @@ from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import cost_text, tokens_text
 from turnmeter.analysis.topics import TOPICS, findings
 from turnmeter.errors import TurnmeterError
-from turnmeter.report import Report, Row, Table, counted, figure
+from turnmeter.report import Finding, Report, Row, Table, counted, figure
+from turnmeter.simulator import Change
 from turnmeter.store import Filter, Store
 
 _SUMMARY_FINDINGS = 3
@@ -30,18 +31,19 @@ def summarise(store: Store) -> Summary:
 
 
 def report_of(summary: Summary, topics: list[str], tables: Iterable[Table]) -> Report:
-    totals, found = _totals(summary), findings(summary, topics)
+    found = findings(summary, topics)
+    totals = _totals(summary, found)
     period = " to ".join(dict.fromkeys(figure(totals[end], "time") for end in ("earliest_s", "latest_s")))
     return Report(
         title=_headline(totals),
         summary=[
             tokens_text(totals),
             *([f"{period} UTC"] if totals["earliest_s"] is not None else []),
-            *([] if found else ["No findings."]),
+            *(_together(totals, found) if found else ["No findings."]),
         ],
         findings=found,
         tables=[Table("totals", "Totals", [], [totals]), *(table for table in tables if table.rows)],
-        notes=list(caveats(summary)),
+        notes=[*_assumptions(summary, found), *caveats(summary)],
     )
 
 
@@ -51,12 +53,12 @@ def run_summary(run_id: str) -> Report | None:
         if store.is_empty():
             return None
         summary = Summary(store)
-        totals, found = _totals(summary), findings(summary)
-        hidden = len(found[_SUMMARY_FINDINGS:])
+        found = findings(summary)
+        totals, hidden = _totals(summary, found), len(found[_SUMMARY_FINDINGS:])
         more = f" ({counted(hidden, 'more finding')})" if hidden else ""
         return Report(
             title=f"turnmeter: {_headline(totals)}",
-            summary=[tokens_text(totals)],
+            summary=[tokens_text(totals), *_together(totals, found)],
             findings=found[:_SUMMARY_FINDINGS],
             tables=[Table("totals", "Totals", [], [totals])],
             notes=[
@@ -74,8 +76,26 @@ def nothing_found(store: Store) -> TurnmeterError:
     return TurnmeterError(f"Nothing is recorded in {store.place}. Record a program with: turnmeter run -- COMMAND")
 
 
-def _totals(summary: Summary) -> Row:
+def _together(totals: Row, found: list[Finding]) -> list[str]:
+    fixes = sum((finding.saving_usd or 0) > 0 for finding in found)
+    if fixes < 2 or not totals["saving_usd"]:
+        return []
+    saved = f"{figure(totals['saving_usd'], 'usd')} ({figure(totals['saving_usd'] / totals['cost_usd'], 'share')})"
+    return [f"Together, {fixes} fixes would have saved {saved}."]
+
+
+def _assumptions(summary: Summary, found: list[Finding]) -> list[str]:
+    if not any(finding.saving_usd for finding in found):
+        return []
+    note = "Savings are estimated, by billing the same calls and replies again with each fix. They overlap, and say"
+    note += " nothing of quality. Try others with `turnmeter whatif`."
+    return [" ".join(filter(None, [note, summary.savings.note]))]
+
+
+def _totals(summary: Summary, found: list[Finding]) -> Row:
+    fixes = summary.savings.together(found)
     totals = {
+        "saving_usd": None if fixes == Change() else summary.savings.of(fixes),
         "turns": summary.turn_counts["turns"],
         "earliest_s": min((group.earliest_s for group in summary.calls), default=None),
         "latest_s": max((group.latest_s for group in summary.calls), default=None),

@@ -8,6 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from turnmeter.analysis.savings import Savings
 from turnmeter.report import Row
 from turnmeter.store import Grouping, Store
 
@@ -68,9 +69,15 @@ class CallGroup(CallKeys, kw_only=True):
     latest_s: float
     example_turn_id: str | None
 
+    @property
+    def has_prompt(self) -> bool:
+        """Whether the simulator can replay them."""
+        return not self.embedding and self.input_tokens is not None
+
 
 Condition = Callable[[CallGroup], object]
 
+_WORTH_FIXING = 0.02
 _KEYS = CallKeys.__struct_fields__[1:]
 _BILLED_GAPS = "gap_events WHERE starts_with(reason, 'billed_')"
 _EXTREMES = {"earliest_s": "min", "latest_s": "max", "example_turn_id": "max"}
@@ -86,6 +93,7 @@ class Summary:
         self.filter, self.grouping = store.filter, store.grouping
         self.grouped = store  # for queries that read `group_key`, which may have to go back to the facts
         self.store = store.where(store.filter, Grouping())
+        self.most_replayed: int | None = None  # calls, where more time may be taken than a report has
 
     @cached_property
     def calls(self) -> list[CallGroup]:
@@ -97,6 +105,17 @@ class Summary:
         totals, store = _sums(self.calls), self.store
         uncounted = store.has("gap") and not self.is_one_conversation and store.any(_BILLED_GAPS)
         return totals | {"cost_missing": True} if uncounted or store.damaged else totals
+
+    @cached_property
+    def savings(self) -> Savings:
+        groups = [group for group in self.calls if group.has_prompt]
+        [row] = self.store.query("SELECT coalesce(sum(counted_calls), 0) AS calls FROM cache_groups")
+        return Savings(self.store, row["calls"], added(groups, "cost_usd"), self.most_replayed)
+
+    def is_worth(self, usd: float | None, tokens: float = 0) -> bool:
+        """Whether it is enough for a finding: by its share of the money or, where that is unknown, of the input."""
+        part, whole = (tokens, self.totals["input_tokens"]) if usd is None else (usd, self.totals["cost_usd"])
+        return part > 0 and part >= _WORTH_FIXING * (whole or 0)
 
     @cached_property
     def turn_counts(self) -> Row:

@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from turnmeter.errors import TurnmeterError
-from turnmeter.events.calls import Usage
 from turnmeter.recorder.context import working_turn
 from turnmeter.recorder.live import writer
 from turnmeter.report import counted
 from turnmeter.segments import data_directory
 
 if TYPE_CHECKING:
-    from turnmeter.analysis.topics.cache.break_even import Payback
     from turnmeter.analysis.topics.cache.thread_history import History
+    from turnmeter.simulator.ahead import Payback
 
 _REREAD_SECONDS = 300
 _ASSUMED_KEPT_SHARE = 0.2
@@ -85,8 +84,8 @@ def _history(root: Path, agent: str | None, period: int) -> "History":
 
 
 def _payback(history: "History", model: str, tokens: int, after: int | None, summary: int | None) -> "Payback | None":
-    from turnmeter.analysis.topics.cache.break_even import Context, payback
-    from turnmeter.billing import cost_usd
+    from turnmeter.simulator.ahead import Outlook
+    from turnmeter.simulator.repricing import listed
 
     usual, now = history.usual, time.time()
     host = history.latest.get("host") if model == history.latest.get("model") else None
@@ -95,19 +94,8 @@ def _payback(history: "History", model: str, tokens: int, after: int | None, sum
         after = round(usual.get("after_tokens") or prefix + _ASSUMED_KEPT_SHARE * (tokens - prefix))
     if summary is None:
         summary = round(usual.get("summary_tokens") or min(_ASSUMED_SUMMARY_TOKENS, max(after - prefix, 0)))
-    if (fee := cost_usd(host, model, None, now, Usage())) is None:
+    if (prices := listed(host, model, None, now, tokens)) is None:
         return None
-
-    def price(size: int, read: int = 0, written: int = 0, output: int = 0) -> float:
-        usage = Usage(input_tokens=size, cache_read_tokens=read, cache_write_tokens=written, output_tokens=output)
-        return (cost_usd(host, model, None, now, usage) or 0) - fee
-
-    def context(size: int) -> Context:
-        """Rates depend on the size of the request."""
-        size = max(int(size), 1)
-        cached = 0 if usual.get("uncached") else size
-        return Context(size, price(size, read=cached) / size, price(size, written=cached) / size)
-
-    before, cold_share = context(tokens), usual.get("cold_share") or 0
-    summariser_usd = before.rate(cold_share) * tokens + price(tokens, output=summary) - price(tokens) + fee
-    return payback(before, context(after), prefix, summariser_usd, cold_share)
+    cold_share, caches = usual.get("cold_share") or 0, not usual.get("uncached")
+    outlook = Outlook(model, prices, prefix, tokens - prefix, cold_share, caches, host, now)
+    return outlook.compacting(max(after - prefix, 0), summary)

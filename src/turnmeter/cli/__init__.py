@@ -14,6 +14,7 @@ from turnmeter.errors import TurnmeterError
 COMMANDS = {
     "run": "Record a program, unchanged.",
     "report": "Say what to fix, and show the figures behind it.",
+    "whatif": "Bill the recorded traffic again under a change.",
     "show": "Print the receipt of one turn or session.",
     "turns": "List turns, by start, cost, time or calls.",
     "sessions": "List sessions, by start, cost, time or calls.",

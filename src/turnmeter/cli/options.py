@@ -57,16 +57,17 @@ _FILTERS = {
 }
 
 
-def filter_options(command: Callable[..., None]) -> Callable[..., None]:
+def filter_options(command: Callable[..., None], without: str | None = None) -> Callable[..., None]:
     """Adds the filter options, and passes them to the command as one `filter`."""
+    options = {name: option for name, option in _FILTERS.items() if name != without}
 
     @wraps(command)
     def with_filter(**arguments: Any) -> None:
-        filter = Filter(**{name: arguments.pop(name) for name in _FILTERS})
+        filter = Filter(**{name: arguments.pop(name) for name in options})
         command(filter=filter, **arguments)
 
     decorated: Callable[..., None] = with_filter
-    for option in reversed(_FILTERS.values()):
+    for option in reversed(options.values()):
         decorated = option(decorated)
     return decorated
 

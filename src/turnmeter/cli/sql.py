@@ -14,7 +14,7 @@ _MOST_ROWS = 1000
 @clickhouse_option
 @json_option
 def command(query: str, filter: Filter, clickhouse: str | None, as_json: bool) -> None:
-    """Query the recorded data in DuckDB's SQL. The views are calls, turns, sessions and tool_runs.
+    """Query the recorded data in DuckDB's SQL. The views are calls, turns, sessions, spend and tool_runs.
 
     \b
         turnmeter sql "select model, sum(cost_usd) from calls group by model"

@@ -2,15 +2,13 @@
 
 from xxhash import xxh3_64_intdigest
 
+from turnmeter.billing.caching import ANTHROPIC, OPENAI_WITH_WRITES
 from turnmeter.events.calls import Call, Usage
 from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt, text_chars
 from turnmeter.recorder.steps import Prefix, Step
 from turnmeter.wire.request import SYSTEM
 
 _MAX_ENTRIES = 4096
-# A cache's short and long lifetimes, which run from the start of the last request that used it.
-_LIFETIME_SECONDS = 300, 3600  # https://platform.claude.com/docs/en/build-with-claude/prompt-caching
-_OPENAI_LIFETIME_SECONDS = 1800, 43_200  # where it reports writes: `PromptCacheOptions.ttl` in the openai SDK
 _AUTOMATIC_CACHE_TOKENS = 1024
 _VARYING = b"0123456789abcdef"  # what clocks, counters and ids are made of
 
@@ -89,7 +87,8 @@ def note_cache_use(step: Step, call: Call, usage: Usage) -> None:
     if started > step.cache_expires and not call.cache_break and _was_missed(step, call, usage):
         call.cache_break = "probably_expired"
     is_openai = usage.cache_write_tokens is not None and (call.model or "").rpartition("/")[2].startswith("gpt-")
-    short, long = _OPENAI_LIFETIME_SECONDS if is_openai else _LIFETIME_SECONDS
+    rules = OPENAI_WITH_WRITES if is_openai else ANTHROPIC
+    short, long = rules.lifetime_s, rules.long_lifetime_s
     if usage.cache_write_1h_tokens:
         step.cache_seconds = long
     elif usage.cache_read_tokens or usage.cache_write_tokens:

@@ -8,7 +8,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
-from turnmeter.report import Column, Finding, Report, Table, cell, figure
+from turnmeter.report import Column, Finding, Report, Table, cell
 
 WIDTH = 80
 _GAP = 2
@@ -50,8 +50,7 @@ class _Page:
             yield from self.paragraph(line)
 
     def finding(self, rank: int, finding: Finding) -> Iterator[Text]:
-        stakes = [figure(finding.cost_usd, "usd", at_least=finding.cost_missing)] if finding.cost_usd else []
-        stakes += [figure(finding.time_ms, "ms")] if finding.time_ms else []
+        stakes = finding.stakes()
         title = f"{finding.title} ({', '.join(stakes)})" if stakes else finding.title
         lead = f"{rank}. "
         yield from self.paragraph(title, lead, "bold yellow")

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from turnmeter.store import schema
+from turnmeter.store import schema, spend
 from turnmeter.store.cache.build import Cache, are
 from turnmeter.store.cache.census import SLICED
 from turnmeter.store.cache.files import Slice
@@ -26,6 +26,7 @@ NAMES = {
     "mixes",
     "known_ids",
     "amended_calls",
+    "spend",
 }
 
 _IN_SELECTED_TURN = "root_turn_id IN (SELECT root_turn_id FROM selected_roots)"
@@ -58,6 +59,9 @@ class Selection:
             self._defined.update(ROW_FACTS)
         elif name in ROLLUPS:
             self.scope.define_local(name, self._rollup(name))
+        elif name == "spend":
+            self.prepare(spend.CALLS)
+            self.scope.define_local(name, spend.select_spend(self.scope))
         elif name in (*INCIDENTS, "mixes"):
             condition = self._filter.predicate(_OF_A_CALL if name in INCIDENTS else {"agent", "model"})
             self.scope.define_local(name, f"{self._cache.rows(name, self._slices)} AND {condition}")

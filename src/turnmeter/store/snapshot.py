@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import duckdb
 
@@ -79,6 +80,12 @@ class Store:
             self._selection.prepare(sql)
             self._answers[sql] = self._selection.scope.fetch(sql).rows
         return [dict(row) for row in self._answers[sql]]
+
+    def tuples(self, sql: str) -> list[tuple[Any, ...]]:
+        """For many rows, which are not remembered."""
+        self._selection.prepare(sql)
+        scope = self._selection.scope
+        return scope.engine.execute(scope.local(sql))
 
     def any(self, rows: str) -> bool:
         """Whether there are any such rows, given as what follows FROM."""

@@ -10,8 +10,9 @@ from turnmeter.analysis.receipts import lookup
 from turnmeter.analysis.receipts.remarks import add_remarks
 from turnmeter.analysis.receipts.sessions import session_receipt
 from turnmeter.analysis.receipts.tool_rows import tool_rows
+from turnmeter.analysis.spend import spend_tables
 from turnmeter.analysis.summary import Summary
-from turnmeter.analysis.sums import cost_text, input_split, tokens_text
+from turnmeter.analysis.sums import cost_text, tokens_text
 from turnmeter.analysis.topics import findings, voice
 from turnmeter.analysis.topics.stops import ending
 from turnmeter.report import Column, Finding, Report, Row, Table, counted, figure
@@ -33,7 +34,6 @@ _OF_TURN = """
     round(cost_usd, 9) AS cost_usd, usage_missing, cost_missing, call_ms, backoff_ms, group_key, kind, budget,
     model_ms, waiting_ms, duration_ms - model_ms - waiting_ms AS rest_ms
 """
-_SHARES = [Column("part", "part"), Column("share", "share", "share")]
 
 
 def receipt(store: Store, prefix: str | None = None) -> Report:
@@ -57,11 +57,11 @@ def turn_receipt(store: Store, turn_id: str) -> Report:
     tables = [
         Table("calls", "", _COLUMNS, calls, aside="remarks"),
         Table("tool_runs", "Tool runs", [], tools),
-        Table("input_split", "input, estimated", _SHARES, input_split(summary), inline=True),
+        *spend_tables(summary),
         Table(
             "time_split",
             "time",
-            [_SHARES[0], Column("ms", "time", "ms")],
+            [Column("part", "part"), Column("ms", "time", "ms")],
             _time_split(turn),
             _repeats(summary, turn),
             inline=True,

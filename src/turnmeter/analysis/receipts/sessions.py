@@ -2,8 +2,9 @@
 
 from turnmeter.analysis import lists
 from turnmeter.analysis.caveats import caveats
+from turnmeter.analysis.spend import spend_tables
 from turnmeter.analysis.summary import Summary
-from turnmeter.analysis.sums import CALLS, COST, cost_text, input_split, tokens_text, total
+from turnmeter.analysis.sums import CALLS, COST, cost_text, tokens_text, total
 from turnmeter.analysis.topics import findings
 from turnmeter.errors import TurnmeterError
 from turnmeter.report import Column, Report, Row, Table, counted, figure
@@ -34,11 +35,10 @@ def session_receipt(store: Store, session_id: str) -> Report:
         counted(session["calls"], "call"),
         figure(session["duration_ms"], "ms"),
     ]
-    shares = [Column("part", "part"), Column("share", "share", "share")]
     tables = [
         Table("session", "Session", [], [session]),
         Table("turns", "", _COLUMNS, turns, aside="remarks"),
-        Table("input_split", "input, estimated", shares, input_split(summary), inline=True),
+        *spend_tables(summary),
     ]
     return Report(
         title="  ".join(filter(None, [f"session {session_id}", session["agent"]])),

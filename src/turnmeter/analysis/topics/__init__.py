@@ -1,6 +1,6 @@
 """Report topics. Each module has `tables(summary)`, its `RULES` for findings, and perhaps `charts` for its page."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from turnmeter.analysis import gaps
@@ -29,13 +29,19 @@ TOPICS = {
 }
 
 
-def findings(summary: Summary, topics: Iterable[str] = TOPICS) -> list[Finding]:
-    """Gaps in the record come first, as they bear on every figure; then the largest share of the money or the time."""
-    rules = dict.fromkeys(rule for name in topics for rule in TOPICS[name].rules)
-    whole = summary.totals
+def findings(summary: Summary, topics: Collection[str] = TOPICS) -> list[Finding]:
+    """Gaps in the record come first, as they bear on every figure.
 
-    def stake(finding: Finding) -> float:
+    Then come the largest savings, and then the rest by their share of the money or the time.
+    """
+    asked, whole = dict.fromkeys(rule for name in topics for rule in TOPICS[name].rules), summary.totals
+    found = [finding for rule in asked for finding in rule(summary)]
+    if "cost" in topics:
+        others = dict.fromkeys(rule for topic in TOPICS.values() for rule in topic.rules if rule not in asked)
+        found += [finding for rule in others for finding in rule(summary) if finding.cost_usd or finding.saving_usd]
+
+    def rank(finding: Finding) -> tuple[float, float]:
         pairs = (finding.cost_usd, whole["cost_usd"]), (finding.time_ms, whole["time_ms"])
-        return max(part / all if part and all else 0.0 for part, all in pairs)
+        return max(finding.saving_usd or 0, 0), max(part / all if part and all else 0.0 for part, all in pairs)
 
-    return [*gaps.gaps(summary), *sorted((found for rule in rules for found in rule(summary)), key=stake, reverse=True)]
+    return [*gaps.gaps(summary), *sorted(found, key=rank, reverse=True)]

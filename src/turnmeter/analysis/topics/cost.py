@@ -5,12 +5,22 @@ from datetime import UTC, datetime
 
 from turnmeter.analysis import gaps
 from turnmeter.analysis.groups import by_group, group_table
+from turnmeter.analysis.spend import spend_tables
 from turnmeter.analysis.summary import Summary
-from turnmeter.analysis.sums import CACHED, CALLS, COST, INPUT, OUTPUT, PREVIEW, input_split, total
+from turnmeter.analysis.sums import CACHED, CALLS, COST, INPUT, OUTPUT, PREVIEW, total
+from turnmeter.analysis.topics import context
 from turnmeter.analysis.topics.calls import outliers, repeats
 from turnmeter.report import Column, Finding, Row, Table
 
-RULES = (repeats.reasks, outliers.unusual, gaps.missing_usage, gaps.unpriced_items)
+# It also shows every other topic's findings that cost money.
+RULES = (
+    context.carried_results,
+    context.long_sessions,
+    repeats.reasks,
+    outliers.unusual,
+    gaps.missing_usage,
+    gaps.unpriced_items,
+)
 
 _SPEND = [Column("requests", "calls", "count"), INPUT, CACHED, OUTPUT, COST]
 _COSTLIEST = 5
@@ -30,6 +40,7 @@ _PERIODS_S = {
 
 
 def tables(summary: Summary) -> Iterator[Table]:
+    yield from spend_tables(summary, "Where the money went")
     for key in ("model", "agent"):
         rows = _with_requests(summary.sums_by(key))
         if (key,) != summary.grouping.keys and (key == "model" or len(rows) > 1):
@@ -38,10 +49,6 @@ def tables(summary: Summary) -> Iterator[Table]:
     rows = _with_requests(summary.sums_by_group())
     if summary.grouping or len(rows) > 1:
         yield group_table(summary, "cost_by_group", f"Cost {by_group(summary)}", _SPEND, rows)
-
-    columns = [Column("part", "part"), Column("tokens", "tokens", "count"), Column("share", "share", "share")]
-    note = "Estimated: the provider's count, shared out by size."
-    yield Table("input_split", "What the input was", columns, input_split(summary), note)
 
     costliest = summary.store.query(f"""
         SELECT

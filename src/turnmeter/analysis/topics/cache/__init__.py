@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from turnmeter.analysis.groups import by_group, group_table
 from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import CALLS, PREVIEW
-from turnmeter.analysis.topics.cache import findings
+from turnmeter.analysis.topics.cache import findings, losses
 from turnmeter.analysis.topics.cache.compactions import (
     ASSUMED_BRIEFING_TOKENS,
     MOST_LISTED,
@@ -65,7 +65,7 @@ def _by_group(summary: Summary) -> Table:
 
 
 def _losses(summary: Summary) -> Table:
-    rows = findings.breaks(summary) + [row | {"cause": "not_cached"} for row in findings.uncached(summary)]
+    rows = losses.breaks(summary) + losses.uncached(summary)
     if findings.wrote(summary):
         rows += summary.store.query("""
             SELECT
@@ -75,9 +75,10 @@ def _losses(summary: Summary) -> Table:
             HAVING count(*) > 0
         """)
     for row in rows:
-        row["remarks"] = [findings.subject(row)] if row["cause"] == "not_cached" else findings.rewritten_at(row)
+        row["remarks"] = [row["subject"]] if row["cause"] == "not_cached" else findings.rewritten_at(row)
     columns = [Column("cause", "cause"), CALLS, Column("tokens", "tokens", "count"), Column("cost_usd", "lost", "usd")]
     note = "Estimated: what these tokens cost above a cache read or, if written and never read, above plain input."
+    note = " ".join(filter(None, [note, summary.savings.note]))
     return Table("cache_losses", "What the cache lost", columns, rows, note, aside="remarks", preview=PREVIEW)
 
 

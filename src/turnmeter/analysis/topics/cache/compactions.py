@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 
 from turnmeter.analysis.summary import Summary
-from turnmeter.analysis.topics.cache.break_even import Context, payback, turn_usd
+from turnmeter.analysis.topics.cache.break_even import Context, payback
+from turnmeter.billing.caching import cache_rules
 from turnmeter.report import Row
+from turnmeter.simulator.ahead import Outlook
+from turnmeter.simulator.calls import Prices
 
 MOST_LISTED = 2000
 ASSUMED_BRIEFING_TOKENS = 2000
@@ -73,9 +76,11 @@ def keep_or_restart(summary: Summary) -> Iterator[Row]:
         WHERE coalesce(carried_tokens, dropped_tokens) > {ASSUMED_BRIEFING_TOKENS}
         ORDER BY turns DESC, t.agent, t.model
     """):
-        rates, calls = (row.pop("read_rate"), row.pop("write_rate")), row["calls_per_turn"]
-        keep = turn_usd(Context(row["history_tokens"], *rates), calls, row["cold_share"])
-        restart = turn_usd(Context(row["briefing_tokens"], *rates), calls, cold_share=1)
+        read, write, calls = row.pop("read_rate"), row.pop("write_rate"), row["calls_per_turn"]
+        opening = cache_rules(row["model"], None).minimum_tokens  # any that is cached will do, since it cancels
+        prices = Prices(write, read, write, write, 0)
+        outlook = Outlook(row["model"], prices, opening, row["history_tokens"], row["cold_share"])
+        keep, restart = outlook.carrying_usd(calls), outlook.carrying_usd(calls, row["briefing_tokens"])
         yield row | {
             "keep_usd": round(keep, 9),
             "restart_usd": round(restart, 9),

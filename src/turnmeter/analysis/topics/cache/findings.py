@@ -3,13 +3,17 @@
 from collections.abc import Iterator
 
 from turnmeter.analysis.flagged import EXAMPLES, example
+from turnmeter.analysis.savings import NO_CLAIM
 from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.topics.cache.compactions import compactions
-from turnmeter.report import Finding, Row, counted, figure
+from turnmeter.analysis.topics.cache.losses import FEWEST_CALLS, breaks, uncached
+from turnmeter.billing.caching import SMALLEST_TOKENS
+from turnmeter.report import Finding, Row, counted, figure, listed
+from turnmeter.simulator import Change
+from turnmeter.simulator.changes import MENDS
+from turnmeter.simulator.misses import UNKNOWN
 
-_SMALLEST_CACHE_TOKENS = 1024
-_WORTH_FIXING = 0.02
-_FEWEST_CALLS = 3  # to tell a habit from an accident
+_COMPACTABLE_TOKENS = 2048
 
 _BREAKS = {
     "tools_reordered": ("the tools came in a new order", "Sort the tools by name before each request."),
@@ -28,9 +32,15 @@ _BREAKS = {
     "model_changed": ("the model changed", "Keep a conversation on one model, and give side work a short prompt."),
     "probably_expired": (
         "it had probably expired",
-        "Ask for the longer cache lifetime (ttl in cache_control, or prompt_cache_retention), if its price is less.",
+        "Before a long pause, summarise the history or end the session. The next call pays for all of it again.",
+    ),
+    UNKNOWN: (
+        "of something that the record does not show",
+        "Look for a setting that varies between calls, such as tool_choice or thinking, and send a conversation to"
+        " one region and account. A cache that the provider manages can also just miss.",
     ),
 }
+_MARK_HISTORY = "The system prompt is marked for the cache, and the history is not. Mark the last message too."
 _MARKERS = {
     # The request's own cache_control marks only its last message, which another conversation never reads.
     "anthropic": 'Put cache_control={"type": "ephemeral"} on the last block of the system prompt.'
@@ -41,9 +51,7 @@ _MARKERS = {
 
 def could_cache(summary: Summary) -> bool:
     return summary.any(
-        lambda call: (
-            not call.embedding and ((call.input_tokens or 0) >= _SMALLEST_CACHE_TOKENS or call.cache_read_tokens)
-        )
+        lambda call: not call.embedding and ((call.input_tokens or 0) >= SMALLEST_TOKENS or call.cache_read_tokens)
     )
 
 
@@ -53,38 +61,7 @@ def wrote(summary: Summary) -> bool:
 
 def could_compact(summary: Summary) -> bool:
     """Whether any context was large enough for it to matter."""
-    return summary.store.any(f"cache_groups WHERE largest_input >= {2 * _SMALLEST_CACHE_TOKENS}")
-
-
-def breaks(summary: Summary) -> list[Row]:
-    """The breaks that cost something, by cause. A compaction breaks the cache on purpose, and is judged apart."""
-    return summary.store.query("""
-        SELECT
-            lost_to AS cause, sum(calls) AS calls, sum(lost_tokens) AS tokens, round(sum(lost_usd), 9) AS cost_usd,
-            min(first_message) AS first_message, max(last_message) AS last_message,
-            max(lost_turn_id) AS example_turn_id
-        FROM cache_groups
-        WHERE lost_to IS NOT NULL
-        GROUP BY lost_to
-        ORDER BY cost_usd DESC NULLS LAST, cause
-    """)
-
-
-def uncached(summary: Summary) -> list[Row]:
-    """Agents that keep sending the same large prefix, and never read or write the cache."""
-    return summary.store.query(f"""
-        SELECT
-            agent, model, api, sum(uncached_calls) AS calls, round(sum(uncached_tokens)) AS tokens,
-            round(sum(uncached_usd), 9) AS cost_usd, max(uncached_turn_id) AS example_turn_id
-        FROM cache_groups
-        GROUP BY agent, model, api
-        HAVING sum(read_tokens + written_tokens) = 0 AND sum(uncached_calls) >= {_FEWEST_CALLS}
-        ORDER BY cost_usd DESC NULLS LAST, agent, model, api
-    """)
-
-
-def subject(row: Row) -> str:
-    return " on ".join(filter(None, [row["agent"], row["model"] or "a model with no name"]))
+    return summary.store.any(f"cache_groups WHERE largest_input >= {_COMPACTABLE_TOKENS}")
 
 
 def rewritten_at(row: Row) -> list[str]:
@@ -92,54 +69,61 @@ def rewritten_at(row: Row) -> list[str]:
     return [f"at message {first}" if first == last else f"at messages {first} to {last}"] if first else []
 
 
-def matters(summary: Summary, cost_usd: float | None, tokens: float = 0) -> bool:
-    """By its share of the money or, where that is unknown, of the input."""
-    whole = summary.totals
-    part, total = (tokens, whole["input_tokens"]) if cost_usd is None else (cost_usd, whole["cost_usd"])
-    return part > 0 and part >= _WORTH_FIXING * (total or 0)
-
-
 def cache_breaks(summary: Summary) -> Iterator[Finding]:
     for row in breaks(summary) if could_cache(summary) else ():
-        if matters(summary, row["cost_usd"], row["tokens"]):
-            reason, fix = _BREAKS[row["cause"]]
+        cause, (reason, fix) = row["cause"], _BREAKS[row["cause"]]
+        claim = summary.savings.claim(Change.fixing(cause)) if cause in MENDS else NO_CLAIM
+        if cause == "probably_expired":
+            if row["longer_lifetime"] and summary.is_worth(claim["saving_usd"], row["tokens"]):
+                fix = f"Ask for the longer cache lifetime, with {row['longer_lifetime']}."
+            else:  # it has it already, or its dearer writes would cost more than the misses
+                claim = NO_CLAIM
+        elif cause == "history_rewritten" and not summary.is_worth(claim["saving_usd"]):
+            claim = NO_CLAIM  # keeping every message would cost more, but trimming less often would not
+        if summary.is_worth(claim["saving_usd"] or row["cost_usd"], row["tokens"]):
+            where = [f"after a change {place}" for place in rewritten_at(row)]
             yield Finding(
-                rule=row["cause"],
+                rule=cause,
                 title=f"{counted(row['calls'], 'call')} missed the cache because {reason}",
-                evidence=" ".join([f"About {figure(row['tokens'])} tokens were paid for afresh", *_where(row)]) + ".",
+                evidence=" ".join([f"About {figure(row['tokens'])} tokens were paid for afresh", *where]) + ".",
                 fix=fix,
                 cost_usd=row["cost_usd"],
                 turn_ids=example(row),
+                **claim,
             )
 
 
-def _where(row: Row) -> list[str]:
-    return [f"after a change {place}" for place in rewritten_at(row)]
-
-
 def uncached_prefixes(summary: Summary) -> Iterator[Finding]:
+    """Marks alone would only add the premium on writes where the prefix keeps changing, so that fix comes with them."""
+    savings = summary.savings
     for row in uncached(summary)[:EXAMPLES] if could_cache(summary) else ():
-        if row["cost_usd"] and matters(summary, row["cost_usd"]):
+        alone = Change.fixing(f"not_cached:{row['subject']}")
+        together = alone | Change.fixing(*row["breaks"])
+        needed = row["breaks"] if summary.is_worth((savings.of(together) or 0) - (savings.of(alone) or 0)) else []
+        claim = savings.claim(together if needed else alone)
+        if summary.is_worth(claim["saving_usd"]):
+            mark = _MARKERS.get(row["api"], "Switch on the provider's prompt caching, or set a prompt_cache_key.")
+            also = f" It could not have been, since {listed([_BREAKS[cause][0] for cause in needed])}."
             yield Finding(
                 rule="not_cached",
-                title=f"A stable prefix is not being cached for {subject(row)}",
+                title=f"A repeated prefix is not being cached for {row['subject']}",
                 evidence=f"{counted(row['calls'], 'call')} each repeated about {figure(row['tokens'] / row['calls'])}"
-                " tokens of an earlier one, and none read or wrote the cache.",
-                fix=_MARKERS.get(row["api"], "Switch on the provider's prompt caching, or set a prompt_cache_key.")
-                + " Some models cache nothing under 4,096 tokens.",
+                f" tokens of an earlier one, and none of that was cached.{also * bool(needed)}",
+                fix=" ".join(
+                    [*(_BREAKS[cause][1] for cause in needed), _MARK_HISTORY if row["marks_opening"] else mark]
+                ),
                 cost_usd=row["cost_usd"],
                 turn_ids=example(row),
+                **claim,
             )
 
 
 def unread_writes(summary: Summary) -> Iterator[Finding]:
     """A longer conversation cannot know which call is its last, so only single calls are blamed."""
-    for row in (
-        summary.store.query(f"SELECT * FROM unread_writes WHERE alone AND calls >= {_FEWEST_CALLS}")
-        if wrote(summary)
-        else ()
-    ):
-        if matters(summary, row["cost_usd"]):
+    select = f"SELECT * FROM unread_writes WHERE alone AND calls >= {FEWEST_CALLS}"
+    for row in summary.store.query(select) if wrote(summary) else ():
+        claim = summary.savings.claim(Change.fixing("written_never_read"))
+        if summary.is_worth(claim["saving_usd"]):
             yield Finding(
                 rule="written_never_read",
                 title=f"{counted(row['calls'], 'call')} paid to cache what was never read",
@@ -147,6 +131,7 @@ def unread_writes(summary: Summary) -> Iterator[Finding]:
                 fix="Put the cache marker after the part that requests share, and before the part that varies.",
                 cost_usd=row["cost_usd"],
                 turn_ids=example(row),
+                **claim,
             )
 
 
@@ -155,7 +140,7 @@ def early_compactions(summary: Summary) -> Iterator[Finding]:
     priced = [row for row in rows if row["kind"] != "restart" and row["net_usd"] is not None]
     early = sorted((row for row in priced if not row["paid_off"]), key=lambda row: row["net_usd"])
     lost_usd = round(-sum(row["net_usd"] for row in priced), 9)
-    if len(early) >= _FEWEST_CALLS and matters(summary, lost_usd):
+    if len(early) >= FEWEST_CALLS and summary.is_worth(lost_usd):
         worst = early[0]
         yield Finding(
             rule="early_compaction",

@@ -6,6 +6,7 @@ from turnmeter.analysis import percentiles
 from turnmeter.analysis.flagged import flagged
 from turnmeter.analysis.summary import Summary
 from turnmeter.report import Finding, Row, counted, figure
+from turnmeter.simulator import Change
 from turnmeter.store.sql import literal
 
 _TIMES_USUAL = 10
@@ -34,6 +35,7 @@ def loops(summary: Summary) -> Iterator[Finding]:
             cost_usd=found.cost_usd,
             cost_missing=found.cost_missing,
             turn_ids=found.turn_ids,
+            **summary.savings.claim(Change.fixing("loop")),
         )
 
 

@@ -7,6 +7,7 @@ from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import tokens_text
 from turnmeter.analysis.topics.calls import layers
 from turnmeter.report import Finding, Row, counted, figure, listed
+from turnmeter.simulator import Change
 
 # Below this share of the calls, the money and the time, repeats are the ordinary price of a network and a model.
 _NOTABLE_SHARE = 0.02
@@ -32,6 +33,9 @@ def reasks(summary: Summary) -> Iterator[Finding]:
             cost_missing=bool(row["cost_missing"]),
             time_ms=row["time_ms"],
             turn_ids=example(row),
+            **summary.savings.claim(
+                Change.fixing(f"reask:{row['layer'] or 'application'}" if notable[1:] else "reask")
+            ),
         )
 
 

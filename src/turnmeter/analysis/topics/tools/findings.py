@@ -5,12 +5,10 @@ from dataclasses import replace
 
 from turnmeter.analysis.flagged import EXAMPLES, example
 from turnmeter.analysis.summary import Summary
-from turnmeter.analysis.topics.cache.findings import matters
 from turnmeter.analysis.topics.tools.profiles import audiences, profile_rows
 from turnmeter.report import Finding, Row, counted, figure, listed
+from turnmeter.simulator import Change
 
-_FEWEST_CALLS = 50  # before a tool's silence means anything
-_FEWEST_TOKENS = 500
 _FEWEST_CONVERSATIONS = 10
 
 
@@ -44,16 +42,11 @@ def mutes(summary: Summary) -> list[Row]:
 
 
 def unused_tools(summary: Summary) -> Iterator[Finding]:
-    if not summary.store.has("catalog") or summary.is_one_conversation:
+    if summary.is_one_conversation or not (rows := summary.savings.unused_tools):
         return
-    rows = summary.store.query(f"""
-        SELECT * FROM tool_weights
-        WHERE calls = 0 AND tokens > 0 AND declared_in >= {_FEWEST_CALLS}
-        ORDER BY total_tokens DESC, tool
-    """)
     tokens, costs = sum(row["tokens"] for row in rows), [row["cost_usd"] for row in rows if row["cost_usd"] is not None]
-    cost_usd = round(sum(costs), 9) if costs else None
-    if tokens >= _FEWEST_TOKENS and matters(summary, cost_usd, sum(row["total_tokens"] for row in rows)):
+    cost_usd, claim = round(sum(costs), 9) if costs else None, summary.savings.claim(Change.fixing("unused_tools"))
+    if summary.is_worth(claim["saving_usd"], sum(row["total_tokens"] for row in rows)):
         yield Finding(
             rule="unused_tools",
             title=f"{counted(len(rows), 'tool was', 'tools were')} declared and never called",
@@ -62,6 +55,7 @@ def unused_tools(summary: Summary) -> Iterator[Finding]:
             fix="Defer them, or leave them out of this agent's profile. A tool may be rare and still be needed.",
             cost_usd=cost_usd,
             cost_missing=any(row["cost_missing"] for row in rows),
+            **claim,
         )
 
 

@@ -27,7 +27,7 @@ WHERE turn_id IS NOT NULL AND NOT embedding;
 -- One row for each attempt sent to a model, embeddings included. Slice 0 holds those that were loaded only as context.
 CREATE TABLE call_facts AS
 SELECT
-    c.* EXCLUDE (root_turn_id, session_id, conversation_id, tool_results, message_chars, compaction),
+    c.* EXCLUDE (root_turn_id, session_id, message_chars, compaction),
     coalesce(c.labels['session'], root.session_id) AS session_id,
     n,
     rejected_calls.event_id IS NOT NULL AS rejected,

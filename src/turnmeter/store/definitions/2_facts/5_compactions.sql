@@ -36,6 +36,8 @@ SELECT
     context_id,
     min(agent) AS agent,
     min(source) AS first_source,
+    arg_min(labels['session'], started_s) AS first_label,
+    arg_max(labels['session'], started_s) AS last_label,
     arg_max(model, started_s) AS model,
     count(*) AS calls,
     count(CASE WHEN wait_ms IS NOT NULL THEN 1 END) AS later_calls,
@@ -123,7 +125,9 @@ WITH paired AS (
     LEFT JOIN context_cuts AS cut ON cut.event_id = pairs.event_id
     LEFT JOIN context_runs AS earlier ON earlier.context_id = pairs.before_id
     LEFT JOIN context_runs AS aside ON aside.context_id = pairs.previous_id
-    WHERE cut.event_id IS NOT NULL OR (later.first_s = pairs.started_s AND earlier.ended_s <= later.first_s + 0.001)
+    WHERE (cut.event_id IS NOT NULL OR (later.first_s = pairs.started_s AND earlier.ended_s <= later.first_s + 0.001))
+        -- A worker that serves one session after another has not compacted anything.
+        AND coalesce(earlier.last_label = later.first_label, true)
 )
 SELECT
     call.*, context_id, before_id, calls_after, before_tokens, after_tokens, prefix_tokens,

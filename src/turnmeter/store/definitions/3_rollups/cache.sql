@@ -7,15 +7,11 @@ WITH split AS (
         least(read_tokens + written_tokens, coalesce(catalog_tokens, 0)) AS catalog_cached,
         least(coalesce(context_size * (stable_prefix_chars / nullif(input_chars, 0)), 0), context_size)
             AS stable_tokens,
-        coalesce(cause = 'first' AND wait_ms IS NOT NULL AND history_tokens IS NOT NULL, false) AS resumes,
-        -- No provider caches under 1,024 tokens, and nothing is sure to last over five minutes.
-        reports_reads AND read_tokens + written_tokens = 0 AND stable_tokens >= 1024 AND NOT server_history
-            AND coalesce(wait_ms, 0) < 300000 AND coalesce(read_rate < input_rate, true) AS uncached
+        coalesce(cause = 'first' AND wait_ms IS NOT NULL AND history_tokens IS NOT NULL, false) AS resumes
     FROM cache_calls
 )
 SELECT
     slice, group_key, turn_name, inferred, agent, model, floor(started_s / 86400) * 86400 AS day_s, api, catalog_id,
-    CASE WHEN lost_tokens > 0 THEN cache_break END AS lost_to,
     count(*) AS calls,
     count(input_tokens) AS counted_calls,
     sum(CASE WHEN reports_reads THEN input_tokens END) AS input_tokens,
@@ -24,15 +20,7 @@ SELECT
     sum(written_tokens) AS written_tokens,
     sum(read_tokens * (input_rate - read_rate) - written_tokens * (write_rate - input_rate)) AS saved_usd,
     max(CASE WHEN cost_missing OR input_rate IS NULL THEN 1 ELSE 0 END) AS cost_missing,
-    sum(lost_tokens) AS lost_tokens,
     sum(lost_tokens * (write_rate - read_rate)) AS lost_usd,
-    min(rewritten_message) AS first_message,
-    max(rewritten_message) AS last_message,
-    max(CASE WHEN lost_tokens > 0 THEN turn_id END) AS lost_turn_id,
-    count(CASE WHEN uncached THEN 1 END) AS uncached_calls,
-    sum(CASE WHEN uncached THEN stable_tokens END) AS uncached_tokens,
-    sum(CASE WHEN uncached THEN stable_tokens * (input_rate - read_rate) END) AS uncached_usd,
-    max(CASE WHEN uncached THEN turn_id END) AS uncached_turn_id,
     max(tool_count) AS tool_count,
     sum(catalog_tokens) AS catalog_tokens,
     sum(catalog_read) AS catalog_read_tokens,

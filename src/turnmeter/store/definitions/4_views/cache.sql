@@ -44,8 +44,8 @@ GROUP BY alone;
 
 -- Each call with its thread: the part of its conversation between two cuts.
 CREATE VIEW thread_calls AS
-SELECT c.*, coalesce(cut_id, conversation_id, c.event_id) AS context_id
-FROM cache_calls AS c LEFT JOIN (SELECT event_id, conversation_id FROM call_events) AS e ON e.event_id = c.event_id
+SELECT *, coalesce(cut_id, conversation_id, event_id) AS context_id
+FROM cache_calls
 WHERE input_tokens IS NOT NULL;
 
 CREATE TABLE agent_threads AS
@@ -57,3 +57,9 @@ SELECT
     arg_max(written_tokens, started_s) AS last_written
 FROM thread_calls
 GROUP BY context_id;
+
+-- All that `sampled_calls` is a sample of.
+CREATE VIEW replayable_calls AS
+SELECT *, substring(md5(coalesce(session_id, conversation_id, event_id)), 1, 12) AS draw
+FROM cache_calls
+WHERE input_tokens IS NOT NULL;
