@@ -157,7 +157,7 @@ def test_a_mistake_in_the_settings_is_told_before_the_program_starts(section):
 
 def test_a_dollar_budget_does_not_pass_on_prices_that_cannot_be_read(program, provider):
     Path("turnmeter.toml").write_text("[[prices]]\nmodle = 'm'\n")
-    source = "import turnmeter\nwith turnmeter.turn(max_usd=9): call(); call()"
+    source = "import turnmeter\nwith turnmeter.turn(max_usd=0.0001): call(); call()"  # more than the call costs
     done = subprocess.run(program(source), capture_output=True, text=True)
     assert len(provider.requests) == 1
     assert "[no_prices]" in done.stderr

@@ -2,6 +2,8 @@
 
 from functools import cache
 
+from xxhash import xxh3_64_hexdigest
+
 from turnmeter import settings
 from turnmeter.prices.overrides import Override
 from turnmeter.prices.rates import Rate
@@ -16,4 +18,4 @@ def version() -> str:
     """It changes when any rate may have, except by a new release of turnmeter."""
     from turnmeter.prices import updates
 
-    return repr((updates.stamp(), settings.section("prices", list[Override], [])))
+    return xxh3_64_hexdigest(repr((updates.stamp(), settings.section("prices", list[Override], []))).encode())

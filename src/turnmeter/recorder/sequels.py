@@ -113,7 +113,7 @@ class Sequel(Struct, gc=False):
         for result in results:
             if worded := self._worded_by_library(result):
                 return worded
-            rejected = rejected and _faults_call(result, tools)
+            rejected = rejected and _faults_call(result, tools, self.step.catalog.count)
         return self._reask(None) if rejected or self._gave_answer(tools) else None
 
     def _tools(self) -> Sequence[str]:
@@ -214,8 +214,10 @@ class Sequel(Struct, gc=False):
         return first is not None and first is not self.prompt.new[-1] and first.text.lstrip().startswith(opening)
 
 
-def _faults_call(result: Part, tools: Sequence[str]) -> bool:
+def _faults_call(result: Part, tools: Sequence[str], declared: int | None) -> bool:
     """The model's call was at fault, as opposed to the tool failing."""
-    if result.failed and (signs.faults_arguments(result.text) or all(map(signs.names_an_answer, tools))):
-        return True
+    if result.failed:
+        is_schema = declared == 1 and all(map(signs.may_name_a_schema, tools))
+        if is_schema or signs.faults_arguments(result.text) or all(map(signs.names_an_answer, tools)):
+            return True
     return signs.faults_signature(result.text, tools)

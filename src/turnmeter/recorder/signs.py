@@ -134,7 +134,7 @@ def names_an_answer(tool: str) -> bool:
 
 
 def may_name_a_schema(tool: str) -> bool:
-    """As `Ticket` does. So would `Bash`, so this only ever keeps a call out of a turn."""
+    """As `Ticket` does. So would `Bash`, so it is never enough alone."""
     return tool[:1].isupper() and tool.isalnum()
 
 
