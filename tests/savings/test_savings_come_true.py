@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 from pytest import approx  # noqa: PT013
 from support.librarian import PRICES, Account, Setup, billed, serve
+from support.provider import Raw
 
 from turnmeter import prices
 from turnmeter.cli import main
@@ -122,3 +123,28 @@ def test_a_change_that_cannot_be_replayed_is_refused(record, options, message):
     record(Setup())
     result = CliRunner().invoke(main, ["whatif", *options.split()])
     assert (result.exit_code, message in result.stderr) == (2, True)
+
+
+MARKED = [{"type": "text", "text": "word " * 2000, "cache_control": {"type": "ephemeral"}}]
+
+
+@pytest.mark.parametrize(
+    ("path", "fields", "advice"),
+    [
+        ("messages", {"system": "word " * 2000}, "Put cache_control"),
+        ("messages", {"system": MARKED}, "The request asks for caching"),
+        ("responses", {"instructions": "word " * 2000}, "Switch on"),
+        ("responses", {"instructions": "word " * 2000, "prompt_cache_key": "k"}, "The request asks for caching"),
+    ],
+)
+def test_no_advice_is_given_that_the_request_already_follows(provider, recorded, path, fields, advice):
+    usage = {"input_tokens": 2100, "output_tokens": 1, "input_tokens_details": {"cached_tokens": 0}}
+    model, key = ("claude-sonnet-4-5", "messages") if path == "messages" else ("gpt-5", "input")
+    reply = {"type": "message", "content": []} if path == "messages" else {"object": "response", "status": "completed"}
+    body = json.dumps(reply | {"model": model, "usage": usage}).encode()
+    provider.play(Raw([body], headers={"content-type": "application/json"}))
+    for n in range(5):
+        request = {"model": model, key: [{"role": "user", "content": f"Ticket {n}"}], **fields}
+        httpx.post(f"{provider.url}/v1/{path}", json=request)
+    [finding] = ask("report cache")["findings"]
+    assert finding["fix"].startswith(advice)

@@ -48,7 +48,7 @@ def sample():
     unheard = (ToolResult(tool="look", chars=30, stock=True),)
     summary = {"compaction": Compaction(input_tokens=40_000, output_tokens=900), "context_tokens": 5000}
     rewritten = {"cache_break": "history_rewritten", "rewritten_message": 4}
-    plain = own | {"agent": "plain", "conversation_id": "plain", "stable_prefix_chars": 5000}
+    plain = own | {"agent": "plain", "conversation_id": "plain", "stable_prefix_chars": 5000, "cache_asked": "on"}
     return [
         catalog("weighed", deferred=("rare",), look=2000, idle=1000, rare=700),
         opening(-90, 9000, written=9000, tool_calls=("look", "made_up"), **tools),

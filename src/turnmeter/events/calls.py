@@ -7,6 +7,7 @@ from turnmeter.events.base import Event, Record, TurnEvent, asks
 Cause = Literal["first", "tool_result", "reask", "transport_retry", "resend", "fallback"]
 Source = Literal["hooks", "proxy", "otlp", "elevenlabs", "logs"]
 Outcome = Literal["ok", "error", "cancelled"]
+CacheAsk = Literal["on", "long"]
 CacheBreak = Literal[
     "tools_reordered", "tools_changed", "system_changed", "history_rewritten", "model_changed", "probably_expired"
 ]
@@ -109,6 +110,7 @@ class Call(TurnEvent, kw_only=True, tag="call"):
     server_history: Annotated[bool, asks("Does the provider hold history that the request leaves out?")] = False
     reply_chars: Annotated[int, asks("Was a slow reply slow, or only long?")] = 0
 
+    cache_asked: Annotated[CacheAsk | None, asks("Did the request ask for caching, or for its long lifetime?")] = None
     cache_break: Annotated[CacheBreak | None, asks("Why could the last call's cached prefix not be reused?")] = None
     rewritten_message: Annotated[int | None, asks("At which message, from 1, was the history rewritten?")] = None
     stable_prefix_chars: Annotated[int, asks("How much of the input repeated an earlier call's prefix?")] = 0

@@ -90,6 +90,7 @@ class Admission:
         call.new_input_chars, call.history_chars = prompt.new_input_chars, history - prompt.new_input_chars
         if media:
             call.media_count = media // MEDIA_CHARS
+        call.cache_asked = request.cache_asked
         if request.follows:
             call.server_history = True
         if (cap := request.max_output_tokens) and 0 < cap < 2**31:

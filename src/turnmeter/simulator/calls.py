@@ -58,6 +58,7 @@ class Recorded(Struct, gc=False):
     service_tier: str | None = None
     cause: str | None = None
     layer: str | None = None
+    cache_asked: str | None = None
     cache_break: str | None = None
     rewritten_message: int | None = None
     stable_prefix_chars: int = 0
@@ -142,6 +143,10 @@ class Call(Recorded, gc=False):
     def repeats_opening(self) -> bool:
         """Whether an earlier call had its tools and system prompt, or would have but for a break."""
         return bool(self.cache_break) or self.stable_prefix_chars >= max(self.catalog_chars + self.system_chars, 1)
+
+    @property
+    def lasts_long(self) -> bool:
+        return self.long_share > 0 or self.cache_asked == "long"
 
     @property
     def reports_writes(self) -> bool:

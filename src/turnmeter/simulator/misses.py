@@ -40,7 +40,7 @@ def is_compacted(call: Call, last: Call) -> bool:
 
 
 def lifetime_s(call: Call) -> float:
-    return (call.long_share > 0 and call.rules.long_lifetime_s) or call.rules.lifetime_s
+    return (call.lasts_long and call.rules.long_lifetime_s) or call.rules.lifetime_s
 
 
 def _leaves_history_out(thread: Thread) -> bool:

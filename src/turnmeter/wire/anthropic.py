@@ -20,6 +20,7 @@ from turnmeter.wire.request import (
     Request,
     add_content,
     as_text,
+    ends_in_cache_mark,
     forced_tool,
     wants_json,
 )
@@ -45,6 +46,7 @@ class _Request(Struct, gc=False):
     max_tokens: int | None = None
     thread: _Thread | None = None
     output_config: Raw = ABSENT
+    cache_control: Any = None
 
 
 _decode_request = Decoder(_Request, strict=False).decode
@@ -65,6 +67,9 @@ def read_request(body: bytes) -> Request | None:
     request = Request("anthropic", sent.model, parts, sent.tools, forced, bool(sent.stream), sent.max_tokens)
     if sent.output_config:
         request.structured = wants_json(sent.output_config)
+    last = sent.messages[-1].content if sent.messages else None
+    if sent.cache_control or ends_in_cache_mark(sent.system) or ends_in_cache_mark(last):
+        request.cache_asked = "on"
     if sent.thread and sent.thread.previous_message_id:
         request.follows, request.inherits = sent.thread.previous_message_id, True
     return request

@@ -56,6 +56,7 @@ class _Block(_Camel):
     document: Raw = ABSENT
     video: Raw = ABSENT
     audio: Raw = ABSENT
+    cache_point: Raw = ABSENT
 
     def payload(self) -> Raw:
         return self.image or self.document or self.video or self.audio
@@ -91,6 +92,9 @@ def read_request(body: bytes) -> Request:
         _add_blocks(parts, ROLES.get(message.role, USER), message.content, position)
     tools, cap = sent.tool_config or _Config(), (sent.inference_config or _Config()).max_tokens
     request = Request("bedrock-converse", None, parts, tools.tools, forced_tool(tools.tool_choice), False, cap)
+    ends = sent.system[-1:] + (sent.messages[-1].content[-1:] if sent.messages else [])
+    if any(block.cache_point for block in ends):
+        request.cache_asked = "on"
     if sent.guardrail_config:  # billed by the text unit: https://aws.amazon.com/bedrock/pricing/
         request.unpriced_item = "guardrails"
     return request

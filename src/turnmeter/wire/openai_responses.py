@@ -81,6 +81,8 @@ class _Request(Struct, gc=False):
     max_output_tokens: int | str | None = None  # "inf" in Realtime
     previous_response_id: str | None = None
     conversation: str | _Conversation | None = None
+    prompt_cache_key: Any = None
+    prompt_cache_retention: Any = None
     text: Raw = ABSENT
 
 
@@ -103,6 +105,8 @@ def read_request(body: bytes) -> Request | None:
     request = Request(
         "openai-responses", sent.model, parts, sent.tools, forced, bool(sent.stream), cap, follows, conversation
     )
+    if sent.prompt_cache_key or sent.prompt_cache_retention:
+        request.cache_asked = "long" if sent.prompt_cache_retention == "24h" else "on"
     if sent.text:
         request.structured = wants_json(sent.text)
     return request

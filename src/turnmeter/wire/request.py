@@ -4,6 +4,7 @@ from msgspec import Raw, Struct
 from msgspec.json import Decoder
 from xxhash import xxh3_64_hexdigest
 
+from turnmeter.events.calls import CacheAsk
 from turnmeter.wire.media import shorten
 
 # Kinds of part. The model wrote those from REPLY up.
@@ -46,6 +47,7 @@ class Request(Struct, gc=False):
     structured: bool = False  # it asks for an answer in JSON
     aside: bool = False  # like an embedding, it is priced but is no call of a turn
     characters: int | None = None  # of the text that it asks to have spoken
+    cache_asked: CacheAsk | None = None
     unpriced_item: str | None = None  # something that it asks for, which is billed apart from the model
 
 
@@ -67,6 +69,7 @@ class Block(Struct, gc=False):
     file_data: Raw = ABSENT
     file_id: Raw = ABSENT
     data: Raw = ABSENT
+    cache_control: Raw = ABSENT
 
 
 Content = str | list[Block | str] | None
@@ -123,6 +126,16 @@ def add_tool_result(
     else:
         text = as_text(result) if isinstance(result, Raw) else ""
         parts.append(Part(TOOL_RESULT, text, message, call_id, tool, failed))
+
+
+def ends_in_cache_mark(content: Content) -> bool:
+    return (
+        type(content) is list and bool(content) and type(last := content[-1]) is Block and _is_set(last.cache_control)
+    )
+
+
+def _is_set(setting: Raw) -> bool:
+    return len(setting) > len("null")
 
 
 def wants_json(output_format: Raw) -> bool:

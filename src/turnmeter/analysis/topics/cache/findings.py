@@ -40,7 +40,6 @@ _BREAKS = {
         " one region and account. A cache that the provider manages can also just miss.",
     ),
 }
-_MARK_HISTORY = "The system prompt is marked for the cache, and the history is not. Mark the last message too."
 _MARKERS = {
     # The request's own cache_control marks only its last message, which another conversation never reads.
     "anthropic": 'Put cache_control={"type": "ephemeral"} on the last block of the system prompt.'
@@ -102,20 +101,29 @@ def uncached_prefixes(summary: Summary) -> Iterator[Finding]:
         needed = row["breaks"] if summary.is_worth((savings.of(together) or 0) - (savings.of(alone) or 0)) else []
         claim = savings.claim(together if needed else alone)
         if summary.is_worth(claim["saving_usd"]):
-            mark = _MARKERS.get(row["api"], "Switch on the provider's prompt caching, or set a prompt_cache_key.")
             also = f" It could not have been, since {listed([_BREAKS[cause][0] for cause in needed])}."
             yield Finding(
                 rule="not_cached",
                 title=f"A repeated prefix is not being cached for {row['subject']}",
                 evidence=f"{counted(row['calls'], 'call')} each repeated about {figure(row['tokens'] / row['calls'])}"
                 f" tokens of an earlier one, and none of that was cached.{also * bool(needed)}",
-                fix=" ".join(
-                    [*(_BREAKS[cause][1] for cause in needed), _MARK_HISTORY if row["marks_opening"] else mark]
-                ),
+                fix=" ".join([*(_BREAKS[cause][1] for cause in needed), _how_to_cache(row)]),
                 cost_usd=row["cost_usd"],
                 turn_ids=example(row),
                 **claim,
             )
+
+
+def _how_to_cache(row: Row) -> str:
+    """Never what the request does already."""
+    if row["marks_opening"]:
+        return "The system prompt is marked for the cache, and the history is not. Mark the last message too."
+    if row["asked"]:
+        return (
+            f"The request asks for caching, and gets none. Check that {row['minimum_tokens']:,} unchanging tokens come"
+            " first, ahead of any mark, and that the host or gateway caches this model."
+        )
+    return _MARKERS.get(row["api"], "Switch on the provider's prompt caching, or set a prompt_cache_key.")
 
 
 def unread_writes(summary: Summary) -> Iterator[Finding]:

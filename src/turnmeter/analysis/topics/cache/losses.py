@@ -36,6 +36,7 @@ def uncached(summary: Summary) -> list[Row]:
     rows = [
         {"cause": "not_cached", "agent": calls[0].agent, "model": calls[0].model, "api": calls[0].api}
         | {"subject": subject, "marks_opening": all(call.cached for call in calls)}
+        | {"asked": all(call.cache_asked for call in calls), "minimum_tokens": calls[0].rules.minimum_tokens}
         | {"breaks": sorted({call.cache_break for call in calls if call.cache_break in OF_THE_OPENING})}
         | _sums(summary, [(call, call.uncached_tokens) for call in calls])
         for subject, calls in unused.items()
@@ -52,7 +53,7 @@ def _sums(summary: Summary, lost: list[tuple[Call, float]]) -> Row:
         "tokens": round(sum(tokens for _, tokens in lost) * savings.times),
         "cost_usd": round(sum(costs) * savings.dollars, 9) if costs else None,
         "example_turn_id": worst.turn_id,
-        "longer_lifetime": None if worst.long_share else worst.rules.long_setting,
+        "longer_lifetime": None if worst.lasts_long else worst.rules.long_setting,
     }
 
 

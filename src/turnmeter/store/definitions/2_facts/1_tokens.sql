@@ -24,7 +24,7 @@ SELECT
     inferred, agent, labels, embedding, source, api, host, model, stream, cause, provoked_by, layer, wait_ms,
     outcome, error_type, stop_reason, duration_ms, first_byte_ms, first_token_ms, catalog_id, tool_count, tool_calls,
     tool_results, catalog_chars, system_chars, greatest(history_chars, agent_message_chars) AS message_chars,
-    history_chars, tool_result_chars, new_input_chars, agent_message_chars, media_count, service_tier,
+    history_chars, tool_result_chars, new_input_chars, agent_message_chars, media_count, service_tier, cache_asked,
     server_history, reply_chars, cache_break, rewritten_message, stable_prefix_chars, context_tokens, compaction,
     input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cache_write_1h_tokens, reasoning_tokens,
     cost_usd, input_usd, output_usd, price_basis, usage_missing, cost_missing, unpriced_model, unpriced_item, input_chars,
