@@ -40,6 +40,7 @@ class Finding(Struct, kw_only=True):
     evidence: str
     fix: str
     saving_usd: float | None = None  # how far the bill would have fallen with this fix alone
+    margin_usd: float | None = None  # how far that may be out, where it is from a sample
     whatif: str | None = None  # the options with which `turnmeter whatif` replays that
     cost_usd: float | None = None  # of the calls or tokens concerned, which is no saving
     cost_missing: bool = False  # whether that is only a lower bound
@@ -50,7 +51,9 @@ class Finding(Struct, kw_only=True):
         """What to print beside its title."""
         cost = self.cost_usd and figure(self.cost_usd, "usd", at_least=self.cost_missing)
         if self.saving_usd:
-            cost = f"{'saves' if self.saving_usd > 0 else 'the fix adds'} {figure(abs(self.saving_usd), 'usd')}"
+            cost = (
+                f"{'saves' if self.saving_usd > 0 else 'the fix adds'} {dollars(abs(self.saving_usd), self.margin_usd)}"
+            )
         return [text for text in (cost, self.time_ms and figure(self.time_ms, "ms")) if text]
 
 
@@ -77,6 +80,10 @@ def figure(value: Any, unit: Unit = "count", *, at_least: bool = False) -> str:
     if value is None:
         return "unknown"
     return (">=" if at_least else "") + _FORMATS[unit](value)
+
+
+def dollars(usd: float, margin_usd: float | None) -> str:
+    return figure(usd, "usd") + (f" +/- {figure(margin_usd, 'usd')}" if margin_usd else "")
 
 
 def cell(row: Row, column: Column) -> str:

@@ -10,6 +10,7 @@ from support.cache import CACHE_PRICES, cached, opening, read_report, thread
 from support.events import call, values, write
 
 from turnmeter import prices
+from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.whatif import whatif
 from turnmeter.events.calls import ToolResult
 from turnmeter.simulator import Call, Change, rebuild
@@ -145,6 +146,16 @@ def test_a_summary_is_paid_for():
     write(*thread(0, [10_000, 20_000, 30_000, 31_000], prefix=5000))
     # The summariser reads 20,000 and writes 2,000. Two calls then carry 2,000 for 15,000, which the first must write.
     assert saved(compact_at=25_000) == approx(-(2 + 10) + (1.5 - 2.5) + 1.3)
+
+
+def test_a_sampled_saving_has_a_margin_that_covers_the_truth():
+    sizes = [[5000] * (40 if n % 20 == 0 else 2) for n in range(3000)]
+    own = ({"conversation_id": f"c{n}", "turn_id": f"t{n}"} for n in range(3000))
+    write(*(each for n, fields in enumerate(own) for each in thread(n, sizes[n], **fields)))
+    with Store.open() as store:
+        savings, change = Summary(store).savings, Change(cache=False)
+        truth = sum(1.25 - 5 * 0.9 * (len(each) - 1) for each in sizes)
+        assert 0 < abs(savings.of(change) - truth) < savings.margin(change) < abs(truth) / 2
 
 
 def test_a_large_store_is_sampled_by_whole_sessions_and_says_so():

@@ -48,7 +48,7 @@ def sample():
     unheard = (ToolResult(tool="look", chars=30, stock=True),)
     summary = {"compaction": Compaction(input_tokens=40_000, output_tokens=900), "context_tokens": 5000}
     rewritten = {"cache_break": "history_rewritten", "rewritten_message": 4}
-    plain = own | {"agent": "plain", "conversation_id": "plain", "stable_prefix_chars": 5000, "cache_asked": "on"}
+    plain = own | {"agent": "plain", "prefix": 5000, "stable_prefix_chars": 5000, "cache_asked": "on"}
     return [
         catalog("weighed", deferred=("rare",), look=2000, idle=1000, rare=700),
         opening(-90, 9000, written=9000, tool_calls=("look", "made_up"), **tools),
@@ -56,7 +56,7 @@ def sample():
         cached(-89, 9500, read=3000, written=6500, tool_results=unheard, **rewritten, **tools),
         opening(-80, 40_000, written=40_000, conversation_id="long", **own),
         cached(-79, 45_000, read=40_000, output=950, conversation_id="long", **summary, **own),
-        *(cached(-70 + n, 6000, **plain) for n in range(4)),
+        *(opening(-70 + n, 6000, conversation_id=f"p{n}", server_history=n == 4, **plain) for n in range(5)),
     ]
 
 

@@ -9,7 +9,7 @@ from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import cost_text, tokens_text
 from turnmeter.analysis.topics import TOPICS, findings
 from turnmeter.errors import TurnmeterError
-from turnmeter.report import Finding, Report, Row, Table, counted, figure
+from turnmeter.report import Finding, Report, Row, Table, counted, dollars, figure
 from turnmeter.simulator import Change
 from turnmeter.store import Filter, Store
 
@@ -80,8 +80,8 @@ def _together(totals: Row, found: list[Finding]) -> list[str]:
     fixes = sum((finding.saving_usd or 0) > 0 for finding in found)
     if fixes < 2 or not totals["saving_usd"]:
         return []
-    saved = f"{figure(totals['saving_usd'], 'usd')} ({figure(totals['saving_usd'] / totals['cost_usd'], 'share')})"
-    return [f"Together, {fixes} fixes would have saved {saved}."]
+    saved, share = dollars(totals["saving_usd"], totals["margin_usd"]), totals["saving_usd"] / totals["cost_usd"]
+    return [f"Together, {fixes} fixes would have saved {saved} ({figure(share, 'share')})."]
 
 
 def _assumptions(summary: Summary, found: list[Finding]) -> list[str]:
@@ -96,6 +96,7 @@ def _totals(summary: Summary, found: list[Finding]) -> Row:
     fixes = summary.savings.together(found)
     totals = {
         "saving_usd": None if fixes == Change() else summary.savings.of(fixes),
+        "margin_usd": None if fixes == Change() else summary.savings.margin(fixes),
         "turns": summary.turn_counts["turns"],
         "earliest_s": min((group.earliest_s for group in summary.calls), default=None),
         "latest_s": max((group.latest_s for group in summary.calls), default=None),

@@ -1,6 +1,9 @@
 """The simulator, run on a selection: where its money went, and what a change would have saved."""
 
+from collections import defaultdict
 from functools import cache, cached_property, reduce
+from itertools import pairwise
+from math import hypot, sqrt
 from operator import or_
 from typing import TypedDict
 
@@ -10,7 +13,7 @@ from turnmeter.simulator.replay import Bill, replay
 from turnmeter.store import Store
 from turnmeter.store.sampling import KEPT_CALLS, draw_calls
 
-_SAMPLE_CALLS = 1000  # for a report on more than `KEPT_CALLS`, which must stay quick
+_MANY_CALLS, _SAMPLE_CALLS = 100_000, 1000  # a report on so many has little time left for replays
 _FEWEST_CALLS = 50  # before a tool's silence means anything
 
 
@@ -18,10 +21,11 @@ class Claim(TypedDict):
     """The fields of a finding that say what its fix would save."""
 
     saving_usd: float | None
+    margin_usd: float | None
     whatif: str | None
 
 
-NO_CLAIM = Claim(saving_usd=None, whatif=None)
+NO_CLAIM = Claim(saving_usd=None, margin_usd=None, whatif=None)
 
 
 class Savings:
@@ -29,7 +33,7 @@ class Savings:
 
     def __init__(self, store: Store, calls: int, cost_usd: float | None, most_calls: int | None = None) -> None:
         self._store, self._calls, self._cost_usd = store, calls, cost_usd
-        self._wanted = most_calls or (KEPT_CALLS if calls <= KEPT_CALLS else _SAMPLE_CALLS)
+        self._wanted = most_calls or (KEPT_CALLS if calls <= _MANY_CALLS else _SAMPLE_CALLS)
         self._bills: dict[Change, Bill] = {}
         self.changes: dict[str, Change] = {}  # those that findings have named, by their `whatif`
 
@@ -73,8 +77,19 @@ class Savings:
     def claim(self, change: Change) -> Claim:
         self.changes[options := change.options()] = change
         saving = self.of(change)
-        # A sample may hold none of the calls that a fix is for.
-        return {"saving_usd": None if self.times > 1 and not saving else saving, "whatif": options}
+        if self.times > 1 and not saving:  # a sample may hold none of the calls that a fix is for
+            return {"saving_usd": None, "margin_usd": None, "whatif": options}
+        return {"saving_usd": saving, "margin_usd": self.margin(change), "whatif": options}
+
+    def margin(self, change: Change) -> float | None:
+        """How far a sample's saving may be out: two standard errors of a ratio, with the session as the unit."""
+        if self.times == 1 or not self._replayed_usd:
+            return None
+        bill, errors = self.bill(change), defaultdict[str | None, float](float)
+        ratio = bill.cost_usd / self._replayed_usd
+        for thread, (before, after) in zip(self.threads, pairwise([0, *bill.running_usd]), strict=True):
+            errors[thread[0].session_id] += after - before - ratio * sum(call.cost_usd or 0 for call in thread)
+        return round(2 * hypot(*errors.values()) * sqrt(1 - 1 / self.times) * self.dollars, 6)
 
     def together(self, findings: list[Finding]) -> Change:
         """The fixes of all those that save something, so that one replay counts no token twice."""

@@ -7,7 +7,7 @@ from turnmeter.analysis.overview import summarise
 from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.topics import context
 from turnmeter.errors import TurnmeterError
-from turnmeter.report import Column, Report, Table, figure, listed
+from turnmeter.report import Column, Report, Table, dollars, figure, listed
 from turnmeter.simulator import Change
 from turnmeter.simulator.changes import FIXES
 from turnmeter.store import Store
@@ -34,6 +34,7 @@ def whatif(store: Store, asked: Change) -> Report:
         raise TurnmeterError("No selected call has both token counts and a price, so there is no bill to work out.")
     cost, before, after = totals["cost_usd"], savings.bill(Change()), savings.bill(change)
     figures = {"cost_usd": cost, "whatif_usd": round(cost - saving, 9), "saving_usd": saving}
+    margin = savings.margin(change)
     real = {"bill": "recorded"} | {column.key: totals[column.key] or 0 for column in _COLUMNS[1:]}
     changed = {"bill": "what if", "cost_usd": figures["whatif_usd"]} | {
         key: max(round(real[key] + (getattr(after, key) - getattr(before, key)) * savings.times), 0)
@@ -42,10 +43,10 @@ def whatif(store: Store, asked: Change) -> Report:
     rows = [row | {"cost_missing": totals["cost_missing"]} for row in (real, changed)]
     return Report(
         title=f"whatif {asked.options()}",
-        summary=[_verdict(saving, cost), *_unmatched(summary, change)],
+        summary=[_verdict(saving, margin, cost), *_unmatched(summary, change)],
         tables=[Table("whatif", "", _COLUMNS, rows)],
         notes=[" ".join(filter(None, ["Estimated.", *change.assumptions(), savings.note])), *caveats(summary)],
-        figures=figures | {"cost_missing": totals["cost_missing"], "sampled": savings.times > 1},
+        figures=figures | {"cost_missing": totals["cost_missing"], "margin_usd": margin},
     )
 
 
@@ -54,10 +55,10 @@ def _resolved(summary: Summary, asked: Change) -> Change:
     return replace(asked, fixes=asked.fixes.difference(_CHOSEN)) | summary.savings.together(found)
 
 
-def _verdict(saving: float, cost: float) -> str:
+def _verdict(saving: float, margin: float | None, cost: float) -> str:
     if abs(saving) < 1e-7 or not cost:
         return "It would not have changed the bill."
-    amount = f"{figure(abs(saving), 'usd')} ({figure(abs(saving) / cost, 'share')})"
+    amount = f"{dollars(abs(saving), margin)} ({figure(abs(saving) / cost, 'share')})"
     return f"It would have saved {amount}." if saving > 0 else f"It would have cost {amount} more."
 
 

@@ -23,6 +23,7 @@ class Bill(Struct):
     calls: int = 0
     input_tokens: float = 0
     cache_read_tokens: float = 0
+    running_usd: list[float] = []  # the cost so far, after each thread
 
 
 def replay(
@@ -40,6 +41,7 @@ def replay(
 
     for thread in threads:
         _Replay(thread, change, mends, Prompt(change, tokens_of), bill).run(catalog_share)
+        bill.running_usd.append(bill.cost_usd)
     return bill
 
 
