@@ -3,7 +3,7 @@
     python benchmarks/reading.py --release OTHER/bin/python [--calls 1000000] [--times 10] [--keep DIRECTORY]
 
 Commands are timed whole, as processes, and pages from request to last byte. Before each, a few hundred new calls
-arrive. Each figure is the median of five, or of one where a reading takes over ten seconds.
+arrive. Each figure is the median of three, or one reading where that takes over ten seconds.
 """
 
 import argparse
@@ -29,11 +29,11 @@ _ONGOING = Chats()  # so that new calls carry on conversations that were read be
 
 class Timing(NamedTuple):
     seconds: float
-    cpu_s: float = 0
+    cpu_s: float
     peak_mb: float = 0
 
     def __str__(self) -> str:
-        return f"{self.seconds:6.2f} s" + (f" {self.cpu_s:6.2f} CPU {self.peak_mb:5.0f} MB" if self.cpu_s else " " * 20)
+        return f"{self.seconds:6.2f} s {self.cpu_s:6.2f} CPU" + (f"{self.peak_mb:5.0f} MB" if self.peak_mb else " " * 8)
 
 
 class Install(NamedTuple):
@@ -52,11 +52,15 @@ class Install(NamedTuple):
 
     @contextmanager
     def serving(self) -> Iterator[Callable[[str], Timing]]:
+        def cpu_s() -> float:
+            user, system = Path(f"/proc/{server.pid}/stat").read_text().split()[13:15]
+            return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
         def fetch(path: str) -> Timing:
-            start = time.perf_counter()
+            start, cpu_before_s = time.perf_counter(), cpu_s()
             with urlopen(url + path) as response:
                 assert b"Nothing matches" not in response.read(), path
-            return Timing(time.perf_counter() - start)
+            return Timing(time.perf_counter() - start, cpu_s() - cpu_before_s)
 
         with self.start("serve", "--port", "0", stderr=subprocess.PIPE, text=True) as server:
             try:
@@ -75,14 +79,15 @@ def command(root: Path, *arguments: str, repeats: int = 3) -> tuple[float, float
 
 def median(install: Install, read: Callable[[int], Timing], new_calls: int = NEW_CALLS) -> Timing:
     timings: list[Timing] = []
-    while len(timings) < 5 and not (timings and timings[0].seconds > 10):
+    while len(timings) < 3 and not (timings and timings[0].seconds > 10):
         arrive(install.root, new_calls, _ONGOING)
         timings.append(read(len(timings)))
     return sorted(timings)[len(timings) // 2]
 
 
 def say(name: str, timings: list[Timing]) -> None:
-    ratio = f" {timings[0].seconds / timings[1].seconds:5.2f} x" if timings[1:] else ""
+    ours, theirs = timings[0], timings[-1]
+    ratio = f" {ours.seconds / theirs.seconds:5.2f} x, {ours.cpu_s / theirs.cpu_s:.2f} x CPU" if timings[1:] else ""
     print(f"{name:36}", *timings, ratio, flush=True)
 
 
@@ -101,7 +106,7 @@ def measure(installs: list[Install], calls: int) -> None:
     sizes = (sum(path.stat().st_size for path in each.root.rglob("*") if path.is_file()) for each in installs)
     print(f"{'bytes a call, on disk':36}", *(f"{size / calls:8.0f}{'':20}" for size in sizes))
     turns = f"FROM '{installs[0].root}/parquet/turn/*.parquet' WHERE outer_turn_ids IS NULL"
-    [(ids, last_s)] = duckdb.execute(f"SELECT min(turn_id, 5), max(started_at) {turns}").fetchall()
+    [(ids, last_s)] = duckdb.execute(f"SELECT min(turn_id, 3), max(started_at) {turns}").fetchall()
     for name, arguments in (("report", lambda n: ["report"]), ("show ID", lambda n: ["show", ids[n]])):
         say(name, [median(each, lambda n, each=each, given=arguments: each.run(*given(n))) for each in installs])
     say("report, with nothing new", [median(each, lambda n, each=each: each.run("report"), 0) for each in installs])
@@ -117,12 +122,10 @@ def measure(installs: list[Install], calls: int) -> None:
     for each in installs:
         with each.serving() as fetch:
             for name, query in filters.items():
-                for page, new_calls in (("", NEW_CALLS), ("cost", NEW_CALLS), ("", 0))[
-                    : 3 if each is installs[0] else 1
-                ]:
-                    row = f"/{page} by {name}" + ", with nothing new" * (not new_calls)
-                    read = lambda n, path=f"{page}?", query=query, fetch=fetch: fetch(path + query(n))  # noqa: E731
-                    timings.setdefault(row, []).append(median(each, read, new_calls))
+                for new_calls in (NEW_CALLS, 0) if each is installs[0] else (NEW_CALLS,):
+                    row = f"overview by {name}" + ", with nothing new" * (not new_calls)
+                    timing = median(each, lambda n, query=query, fetch=fetch: fetch(f"?{query(n)}"), new_calls)
+                    timings.setdefault(row, []).append(timing)
     for name, found in timings.items():
         say(name, found)
 

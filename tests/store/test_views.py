@@ -136,3 +136,10 @@ def test_counts_too_large_for_the_engine_do_not_stop_a_report():
 def test_a_turn_lasts_until_its_last_call_has_ended(marked_ms, whole_ms):
     write(turn(duration_ms=marked_ms), call(2, duration_ms=500.0))
     assert values("SELECT duration_ms FROM turns") == [(whole_ms,)]
+
+
+def test_a_label_matches_only_itself():
+    labels = [{"k": "v"}, {"k": "v2"}, {"ak": "v"}, {'x,"k': "v"}, {"a": '","k":"v'}, {"k": 'é"\\\0\n'}, {"k": ""}, {}]
+    write(*(call(n, turn_id=f"t{n}", labels=each) for n, each in enumerate(labels)))
+    for n, each in enumerate(labels[:-1]):
+        assert values("SELECT turn_id FROM calls", labels=each) == [(f"t{n}",)]

@@ -8,6 +8,7 @@ from turnmeter.errors import TurnmeterError
 from turnmeter.store.sql import literal
 
 LATEST_RUN = "latest"
+LABEL_TEXT = "',' || CAST(to_json(labels) AS VARCHAR)[2:] AS label_text"
 GROUP_SEPARATOR = "\x1f"  # between the parts of a group's key
 
 _NAMES = {"turn": "turn_name", "session": "session_id", "run": "run_id", "agent": "agent", "model": "model"}
@@ -56,7 +57,7 @@ class Filter:
                 if time_s is not None
             ]
         if "labels" in columns:
-            conditions += [name_is(label(key), value) for key, value in self.labels.items()]
+            conditions += [_has_label(key, value, "label_text" in columns) for key, value in self.labels.items()]
         if "session_id" in columns and self.session is not None:
             conditions.append(f"session_id = {literal(self.session)}")
         if "turn_id" in columns and self.turn is not None:
@@ -110,6 +111,13 @@ def _group(key: str, time: str) -> str:
 
 def label(key: str) -> str:
     return f"labels[{literal(key)}]"
+
+
+def _has_label(key: str, value: str, in_text: bool) -> str:
+    """A map is slow to read, so stored facts have their labels in one text too."""
+    if in_text and "*" not in value and re.fullmatch(r"[\w.-]+", key):
+        return f"contains(label_text, concat(',', to_json({literal(key)}), ':', to_json({literal(value)})))"
+    return name_is(label(key), value)
 
 
 def name_is(column: str, name: str) -> str:

@@ -29,6 +29,7 @@ NAMES = {
     "spend",
 }
 
+_FEW_CALLS = 400_000
 _IN_SELECTED_TURN = "root_turn_id IN (SELECT root_turn_id FROM selected_roots)"
 _OF_AN_EVENT = {"started_at", "run_id", "agent", "labels", "turn_id", "outer_turn_ids"}
 _OF_A_CALL = {*_OF_AN_EVENT, "model", "session_id"}
@@ -58,7 +59,7 @@ class Selection:
             self._cache.define_facts(self.scope, self._near, self._filter)
             self._defined.update(ROW_FACTS)
         elif name in ROLLUPS:
-            self.scope.define_local(name, self._rollup(name))
+            self.scope.define_local(name, self._rollup(name), materialised=not name.endswith("_samples"))
         elif name == "spend":
             self.prepare(spend.CALLS)
             self.scope.define_local(name, spend.select_spend(self.scope))
@@ -75,12 +76,13 @@ class Selection:
         filter, own = self._filter, are(self._slices)
         grouped = f"SELECT *, {self._grouping.expression()} AS group_key"
         if name == "selected_calls":
-            return f"{grouped} FROM all_calls WHERE {own} AND {filter.predicate(_OF_A_CALL)}"
+            return f"{grouped} FROM all_calls WHERE {own} AND {self._on_call}"
         if name == "selected_turns":
             return f"{grouped} FROM all_turns WHERE {own} AND {_IN_SELECTED_TURN if filter else 'true'}"
         if name == "selected_roots":  # a turn is selected whole, by any call or end in its outermost turn
+            calls = f"all_calls WHERE {self._on_call}" if self._only else "selected_calls"
             return f"""
-                SELECT root_turn_id FROM all_calls WHERE {filter.predicate(_OF_A_CALL)}
+                SELECT root_turn_id FROM {calls}
                 UNION
                 SELECT root_turn_id FROM all_turns
                 WHERE ended AND {filter.predicate(_OF_A_TURN) if filter.model is None else "false"}
@@ -108,7 +110,7 @@ class Selection:
         return filter.predicate(columns - {"session_id"}) + by_turn
 
     def _is_small(self, name: str) -> bool:
-        return name == "selected_roots" or (name in _SELECTED and self._spans is not None)
+        return name == "selected_roots" or (name in _SELECTED and self._selects_few)
 
     def _rollup(self, name: str) -> str:
         """The stored rows of the slices that are selected whole, and the same SQL run on the facts of the others."""
@@ -135,6 +137,27 @@ class Selection:
     def _covers(self, each: Slice) -> bool:
         since, until = self._filter.since, self._filter.until
         return (since is None or since <= each.from_s) and (until is None or each.to_s < until)
+
+    @cached_property
+    def _on_call(self) -> str:
+        return self._filter.predicate(
+            _OF_A_CALL if self._cache.events.record.is_remote else {*_OF_A_CALL, "label_text"}
+        )
+
+    @cached_property
+    def _selects_few(self) -> bool:
+        """Then the facts are read once, and not for each roll-up. Of a label, one slice gives an estimate."""
+        if (
+            self._spans is not None
+            or not self._filter.labels
+            or not self._slices
+            or self._cache.events.record.is_remote
+        ):
+            return self._spans is not None
+        sample = max(self._slices, key=lambda each: each.events)
+        calls = f"({self._cache.rows('call_facts', [sample])}) WHERE {self._on_call}"
+        [row] = self.scope.fetch(f"SELECT count(*) AS calls FROM {calls}").rows
+        return bool(row["calls"] * sum(each.events for each in self._slices) <= _FEW_CALLS * sample.events)
 
     @cached_property
     def _spans(self) -> Spans | None:

@@ -13,7 +13,7 @@ from turnmeter.store.cache.files import Files, Slice
 from turnmeter.store.cache.slices import Spans, spans_of, within
 from turnmeter.store.definitions import INCIDENTS, ROLLUPS, ROW_FACTS, VIEWS, Definition
 from turnmeter.store.engine import parquet
-from turnmeter.store.filter import Filter
+from turnmeter.store.filter import LABEL_TEXT, Filter
 from turnmeter.store.record import Record
 from turnmeter.store.scope import Scope
 from turnmeter.store.sql import literal
@@ -114,7 +114,10 @@ class Cache:
         kept = {}
         if not self._record.is_remote:
             links = f"SELECT {_slice_at(batch, 'minute', 1)} AS slice, * FROM ({self._own_links(_spans(batch))})"
-            kept = {"links": f"{links} ORDER BY minute"} | {table: f"SELECT * FROM {table}" for table in ROW_FACTS}
+            kept = {"links": f"{links} ORDER BY minute"} | {
+                "call_facts": f"SELECT *, {LABEL_TEXT} FROM call_facts",
+                "turn_facts": "SELECT * FROM turn_facts",
+            }
         kept |= {table: rollup.select for table, rollup in ROLLUPS.items()}
         kept |= {table: f"SELECT * FROM {table}" for table in (*INCIDENTS, "mixes")}
         steps = {table: (each.select, partial(scope.define, table, *each)) for table, each in facts.items()}

@@ -55,7 +55,10 @@ def unusual(summary: Summary) -> Iterator[Finding]:
             turn_ids=found.turn_ids,
         )
     turns = "notable_turns" if _largest_are_notable(summary, usual) else "selected_turns"
-    if found := flagged(summary.store, f"{_beside(usual, turns)} AND NOT {_IS_LONG} AND {_IS_RUNAWAY}", "tokens"):
+    large = f"AND peak_context_tokens >= {5 * min(row['usual_context'] or 0 for row in usual)}"  # spares reading
+    if found := flagged(
+        summary.store, f"{_beside(usual, turns, large)} AND NOT {_IS_LONG} AND {_IS_RUNAWAY}", "tokens"
+    ):
         worst = found.worst
         yield Finding(
             rule="runaway_context",
@@ -90,13 +93,13 @@ def _as_table(usual: list[Row]) -> str:
     return f"({' UNION ALL '.join(f'SELECT {row}' for row in rows)}) AS usual"
 
 
-def _beside(usual: list[Row], turns: str) -> str:
+def _beside(usual: list[Row], turns: str, condition: str = "") -> str:
     return f"""
         SELECT
             turn_id, parent_turn_id, calls, input_tokens + output_tokens AS tokens, peak_context_tokens, cost_usd,
             cost_missing, alike, usual_calls, usual_tokens
         FROM {turns} AS t JOIN {_as_table(usual)} ON usual.kind = t.kind
-        WHERE NOT holds_loop
+        WHERE NOT holds_loop {condition}
     """
 
 
