@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from support import fleet, sql, turnmeter
 from support.events import PRICES, call, event, text, turn, write
+from support.serving import serving
 
 from turnmeter import analysis
 from turnmeter.analysis import TOPICS, lists
@@ -143,3 +144,13 @@ def test_something_billed_that_no_call_tells_of_makes_the_total_a_lower_bound(ch
     write(event(Gap, kind="not_observed", reason="billed_batch"))
     with Store.open() as store:
         assert analysis.report(store).title.endswith(">=$1.26")
+
+
+def test_the_server_shows_a_session_two_groups_and_what_was_just_recorded(chats):
+    with serving() as client:
+        assert 'href="/turn/ann2"' in client.get("/turn/chat-ann").text
+        assert "2026-06" in client.get("/cost?by=month&by=label:tenant").text
+        answer = client.get("/cost?by=label:tennant")
+        assert (answer.status_code, "The labels are session and tenant." in answer.text) == (400, True)
+        write(call(6 * DAY, turn_id="just-now"))
+        assert "just-now" in client.get("/").text

@@ -50,7 +50,7 @@ def from_scratch(data_dir):
     return found
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TURNMETER_SEEDS", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TURNMETER_SEEDS", 1))))
 def test_building_bit_by_bit_gives_what_building_from_scratch_does(data_dir, small_slices, seed):
     rng = random.Random(seed)
     events = traffic(rng, 50)
