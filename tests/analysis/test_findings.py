@@ -156,3 +156,11 @@ def test_a_stake_that_lacks_a_calls_cost_is_a_lower_bound():
 def test_a_gap_in_the_record_comes_before_any_stake():
     found = findings(call(stop_reason="length"), event(Gap, kind="lost", reason="disk_full"))
     assert list(found) == ["lost_events", "truncated"]
+
+
+@pytest.mark.parametrize("runaways", [50, 51])
+def test_every_runaway_counts_though_roll_ups_keep_only_the_largest_turns(runaways):
+    write(*(call(n, (100 if n < 200 else 9000 + n, 10), turn_id=f"t{n}") for n in range(200 + runaways)))
+    with Store.open() as store:
+        [found] = analysis.report(store, ["calls"]).findings
+    assert found.title == f"The context ran away in {runaways} turns"

@@ -12,7 +12,7 @@ from turnmeter.store.sql import literal
 _TIMES_USUAL = 10
 _FEWEST_TURNS = 5  # to know what is usual
 _MANY_CALLS = 20  # `notable_turns` has every turn with so many
-_LARGEST_KEPT = 50  # of each kind in each slice, by context, in `notable_turns`
+_LARGEST_KEPT = "least(greatest(sum(samples) / 20, 50), 300)"  # of a kind in a slice, by `notable_turns`
 
 _IS_LONG = f"calls >= greatest({_MANY_CALLS}, {_TIMES_USUAL} * usual_calls)"
 # More calls alone also mean more tokens, so the context itself must have grown.
@@ -106,6 +106,6 @@ def _beside(usual: list[Row], turns: str, condition: str = "") -> str:
 def _largest_are_notable(summary: Summary, usual: list[Row]) -> bool:
     """Whether `notable_turns` has every turn whose context is large enough, so that the facts need not be read."""
     return not summary.unnarrowed.store.any(f"""
-        turn_samples JOIN {_as_table(usual)} USING (kind) WHERE measure = 'context' AND value / 5 >= usual_context
-        GROUP BY slice, kind HAVING sum(samples) > {_LARGEST_KEPT}
+        turn_samples JOIN {_as_table(usual)} USING (kind) WHERE measure = 'context'
+        GROUP BY slice, kind HAVING sum(samples) FILTER (value / 5 >= usual_context) > {_LARGEST_KEPT}
     """)

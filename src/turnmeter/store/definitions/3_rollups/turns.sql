@@ -71,4 +71,5 @@ QUALIFY calls >= 20 OR last_failed OR loop_times IS NOT NULL
     OR row_number() OVER (mixed ORDER BY round(cost_usd, 9) DESC, turn_id) <= 5
     OR row_number() OVER (mixed ORDER BY started_s DESC, turn_id) <= 8
     OR latest_s = max(latest_s) OVER mixed
-    OR row_number() OVER (PARTITION BY slice, kind ORDER BY peak_context_tokens DESC, turn_id) <= 50;
+    OR row_number() OVER (PARTITION BY slice, kind ORDER BY peak_context_tokens DESC, turn_id)
+        <= least(greatest(count(peak_context_tokens) OVER (PARTITION BY slice, kind) / 20, 50), 300);
