@@ -1,6 +1,7 @@
 import json
 import pickle
 import random
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -115,7 +116,7 @@ def test_an_edge_costs_its_share_of_real_tokens_at_cached_and_full_prices(mailbo
     edges = values("SELECT sender, tokens, cached_tokens, cost_usd FROM team_edges ORDER BY 1")
     assert edges == [("early", 500, 500, 0.05), ("late", 500, 100, 0.41)]
     assert values("SELECT round(cost_usd, 9), agent_message_tokens, new_input_tokens FROM calls") == [(0.46, 1000, 0)]
-    assert "other agents 100%" in command("show").stdout
+    assert re.search(r"other agents +1,000 +\$0.4600 +100%", command("show").stdout)
 
 
 RECIPIENT = """
