@@ -34,6 +34,7 @@ def _retries():
     yield from (failed(7, 200, error_type="stream_cut", turn_id="cut"), turn(7, turn_id="cut"))
     yield call(8, None, stream=True, new_input_chars=400, reply_chars=40, turn_id="uncounted")
     yield call(9, model="never-priced", turn_id="unpriced")
+    yield call(9.5, stop_reason="model_context_window_exceeded", turn_id="full")
     yield event(Gap, kind="not_observed", reason="litellm_rust")
 
 
