@@ -125,6 +125,7 @@ def test_a_label_that_nothing_has_is_answered_with_those_that_exist(chats, argum
         'SELECT count(*) AS n FROM "Calls" -- FROM nothing\n, (SELECT 1 FROM /* it\'s */ turns LIMIT 1)',
         "SELECT count(*) AS n FROM query_table('calls')",
         "WITH turns AS (FROM calls) SELECT count(*) AS n FROM turns",
+        "WITH calls AS (FROM calls), turns AS (FROM calls) SELECT count(*) AS n FROM turns",
         "CREATE TABLE mine AS FROM calls; SELECT count(*) AS n FROM mine",
         "SELECT count::INT AS n FROM (SUMMARIZE calls) LIMIT 1",
     ],

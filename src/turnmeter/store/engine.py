@@ -1,5 +1,6 @@
 """An in-memory DuckDB that stays offline and within a fixed memory."""
 
+import json
 import os
 import re
 import threading
@@ -53,8 +54,12 @@ class Engine:
     def tables_in(self, sql: str) -> set[str]:
         """The names that a query reads from. In other statements, or where a string may hold one, every word."""
         [(tree,)] = self.execute(f"SELECT json_serialize_sql({literal(sql)})")
-        is_plain = tree.startswith('{"error":false') and '"function_name":"query' not in tree
-        return set(re.findall(r'"table_name":"(\w+)"', tree.lower()) if is_plain else re.findall(r"\w+", sql.lower()))
+        if not tree.startswith('{"error":false') or '"function_name":"query' in tree:
+            return set(re.findall(r"\w+", sql.lower()))
+        if '"cte_map":{"map":[{' in tree:
+            with suppress(RecursionError):
+                return set(_tables(json.loads(tree), frozenset()))
+        return set(re.findall(r'"table_name":"(\w+)"', tree.lower()))
 
     def fetch(self, sql: str, limit: int | None = None) -> Result:
         """Times come back in UTC."""
@@ -102,6 +107,19 @@ def is_whole(path: Path) -> bool:
         file.seek(-4, os.SEEK_END)
         return file.read() == b"PAR1"
     return False
+
+
+def _tables(node: Any, hidden: frozenset[str]) -> Iterator[str]:
+    """A name from WITH hides a view of that name, but not in its own query."""
+    if isinstance(node, dict):
+        for named in node.pop("cte_map", {}).get("map", ()):
+            yield from _tables(named["value"], hidden)
+            hidden |= {named["key"].lower()}
+        if "table_name" in node and (node.get("schema_name") or node["table_name"].lower() not in hidden):
+            yield node["table_name"].lower()
+    for child in node.values() if isinstance(node, dict) else node if isinstance(node, list) else ():
+        if isinstance(child, dict | list):
+            yield from _tables(child, hidden)
 
 
 def _distinct(names: list[str]) -> list[str]:
