@@ -142,3 +142,15 @@ def test_a_clients_retry_is_named_after_it(provider, data_dir, user_agent, layer
         for _ in range(2):
             httpx2.post(proxy.chat_url, content=chat_body(), headers={"user-agent": user_agent})
     assert [call.get("layer") for call in events(data_dir, "call")] == [None, layer]
+
+
+@pytest.mark.parametrize(
+    ("user_agent", "field"), [("codex_exec/0.177.4", "a_newer_field"), ("some-gateway/1", "client_metadata")]
+)
+def test_codexs_first_call_counts_though_it_fails(provider, data_dir, user_agent, field):
+    provider.play(Fail(500))
+    body = {"model": "gpt-5", "input": [{"role": "user", "content": "hello"}], field: {}}
+    with Proxy(provider.url) as proxy:
+        url = proxy.chat_url.replace("chat/completions", "responses")
+        httpx2.post(url, json=body, headers={"user-agent": user_agent})
+    assert [(call["api"], call["status"]) for call in events(data_dir, "call")] == [("openai-responses", 500)]

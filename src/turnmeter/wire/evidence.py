@@ -27,7 +27,7 @@ _is_provider = re.compile(
 ).fullmatch
 _is_sdk = re.compile(
     r"(?:Async)?(?:Azure)?(?:OpenAI|Anthropic|Groq|Cerebras|Together)\w*/|google-genai-sdk/|ollama-(?:python|js)/"
-    r"|(?:cohere|litellm|elevenlabs|ai-sdk)/|mistral-client-|Agents/Python"
+    r"|(?:cohere|litellm|elevenlabs|ai-sdk)/|mistral-client-|Agents/Python|^codex[\w-]*/"
 ).search
 _SDK_HEADERS = ("anthropic-version", "xi-api-key")
 _BEDROCK_SIGNATURE = "/bedrock/aws4_request"
@@ -38,7 +38,7 @@ _is_bedrock_id = re.compile(r"arn:aws[\w-]*:bedrock:\S+|[\w-]+(?:\.[\w:-]+)+").f
 _is_conventional = re.compile(r"(?<!/rest)/v\d\w*(?:/openai|/audio|/images|/responses)?/\w+/?$|/deployments/").search
 _CALL_FIELDS = frozenset(
     """
-    additionalModelRequestFields agent anthropic_beta anthropic_version background completion_window
+    additionalModelRequestFields agent anthropic_beta anthropic_version background client_metadata completion_window
     context_management conversation dimensions documents encoding_format endpoint format frequency_penalty
     generation_config include inferenceConfig input input_file_id input_type instructions keep_alive max_gen_len
     max_output_tokens max_tokens messages metadata model n options output_config parallel_tool_calls
