@@ -54,6 +54,13 @@ def test_a_tool_is_unused_only_after_many_calls():
     assert (finding.cost_usd, finding.evidence.partition(":")[0]) == (100, "idle")
 
 
+def test_unused_tools_are_named_where_the_bill_is_mostly_output():
+    write(catalog(used=2000, idle=2000))
+    write(*(cached(n, 9000, output=100_000, tool_calls=("used",), **DECLARING) for n in range(50)))
+    output_usd = 50 * 500
+    assert 0 < read_report("tools")[0]["unused_tools"].saving_usd < 0.02 * output_usd
+
+
 def test_a_call_is_undeclared_by_its_own_catalog_and_only_where_that_is_known():
     catalogs = catalog("k", a=9), catalog("other", b=9), catalog("searching", tool_search=9)
     write(*catalogs, *(call(catalog_id=key, tool_calls=("b",)) for key in ("k", "other", "searching", None)))

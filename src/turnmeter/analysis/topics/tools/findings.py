@@ -46,7 +46,8 @@ def unused_tools(summary: Summary) -> Iterator[Finding]:
         return
     tokens, costs = sum(row["tokens"] for row in rows), [row["cost_usd"] for row in rows if row["cost_usd"] is not None]
     cost_usd, claim = round(sum(costs), 9) if costs else None, summary.savings.claim(Change.fixing("unused_tools"))
-    if summary.is_worth(claim["saving_usd"], sum(row["total_tokens"] for row in rows)):
+    # They also take room in the context, which a bill that is mostly fees or output would hide.
+    if summary.is_worth(claim["saving_usd"]) or summary.is_worth(None, sum(row["total_tokens"] for row in rows)):
         yield Finding(
             rule="unused_tools",
             title=f"{counted(len(rows), 'tool was', 'tools were')} declared and never called",
