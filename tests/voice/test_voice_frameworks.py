@@ -100,7 +100,7 @@ def test_each_message_is_a_turn_and_stops_touch_no_other(run, framework, options
     assert done.column("layer")[-1] == [None, framework]
     assert values("SELECT DISTINCT agent, inferred FROM calls") == [(agent, False)]
     assert sessions() == [7]
-    assert values("SELECT count(*) FROM turn_endings WHERE error_type = 'BudgetExceeded'") == [(4,)]
+    assert values("SELECT count(*) FROM turns WHERE error_type = 'BudgetExceeded'") == [(4,)]
     runs = query(f"SELECT * FROM tool_runs WHERE turn_id = '{done.turns[0][0]['turn_id']}'")
     assert [(each["tool"], each["estimated"], each["duration_ms"] > 249) for each in runs] == [("lookup", False, True)]
     assert not done.latencies()
