@@ -149,6 +149,7 @@ def matters(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", sorted(FIELDS))
+@pytest.mark.slow
 def test_each_field_is_used_by_a_report(name, matters):
     assert matters(lambda events: changed(events, *FIELDS[name])), f"no report uses {name}, or no sample sets it"
 

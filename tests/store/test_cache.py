@@ -51,6 +51,7 @@ def from_scratch(data_dir):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TURNMETER_SEEDS", 1))))
+@pytest.mark.slow
 def test_building_bit_by_bit_gives_what_building_from_scratch_does(data_dir, small_slices, seed):
     rng = random.Random(seed)
     events = traffic(rng, 50)

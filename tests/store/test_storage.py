@@ -85,6 +85,7 @@ def test_a_segment_that_outlives_its_compaction_is_read_once(data_dir):
     assert (values(COUNT), values(GAPS)) == ([(2, 2)], [("torn_line", 1)])
 
 
+@pytest.mark.slow
 def test_many_small_runs_leave_few_files(data_dir):
     for number in range(30):
         write(call(number))

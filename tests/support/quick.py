@@ -1,4 +1,4 @@
-"""`pytest --quick`: a test is skipped as soon as it imports an SDK or a browser, or starts a process."""
+"""`pytest --quick`: a test is skipped if it is marked slow, imports an SDK or a browser, or starts a process."""
 
 import sys
 
@@ -26,6 +26,11 @@ def skip_processes(event, arguments):
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help=__doc__)
+
+
+def pytest_runtest_setup(item):
+    if item.config.option.quick and item.get_closest_marker("slow"):
+        pytest.skip("slow")
 
 
 @pytest.hookimpl(tryfirst=True)
