@@ -10,6 +10,7 @@ from turnmeter.report import Finding, Row, counted, figure, listed
 from turnmeter.simulator import Change
 
 _FEWEST_CONVERSATIONS = 10
+_CROWDING = 0.2  # of the input: worth saying even where the bill is mostly fees or output
 
 
 def undeclared(summary: Summary) -> list[Row]:
@@ -46,8 +47,8 @@ def unused_tools(summary: Summary) -> Iterator[Finding]:
         return
     tokens, costs = sum(row["tokens"] for row in rows), [row["cost_usd"] for row in rows if row["cost_usd"] is not None]
     cost_usd, claim = round(sum(costs), 9) if costs else None, summary.savings.claim(Change.fixing("unused_tools"))
-    # They also take room in the context, which a bill that is mostly fees or output would hide.
-    if summary.is_worth(claim["saving_usd"]) or summary.is_worth(None, sum(row["total_tokens"] for row in rows)):
+    sent = sum(row["total_tokens"] for row in rows)
+    if summary.is_worth(claim["saving_usd"], sent) or sent >= _CROWDING * summary.totals["input_tokens"]:
         yield Finding(
             rule="unused_tools",
             title=f"{counted(len(rows), 'tool was', 'tools were')} declared and never called",
