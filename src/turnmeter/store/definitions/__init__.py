@@ -5,7 +5,8 @@
     3_rollups  Sums of `selected_calls` and `selected_turns` by slice, which add up across slices.
     4_views    What a reading may ask for besides. Each is made when a query first names it.
 
-No file holds a filter. docs/architecture.md says how to add to them, and docs/clickhouse.md which SQL they may use.
+No file holds a filter. docs/architecture.md says how to add to them, and docs/guides/clickhouse.md which SQL they
+may use.
 """
 
 import re

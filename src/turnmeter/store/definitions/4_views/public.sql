@@ -1,4 +1,4 @@
--- The views that docs/reports.md promises, besides `TYPE_events`.
+-- The views that docs/guides/reports.md promises, besides `TYPE_events`.
 CREATE VIEW calls AS
 SELECT
     n, e.* REPLACE (c.session_id AS session_id, c.unpriced_item AS unpriced_item),
