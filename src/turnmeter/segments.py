@@ -8,6 +8,7 @@ import fcntl
 import os
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from msgspec.json import Encoder
@@ -46,7 +47,7 @@ def create_directory(root: Path) -> None:
     segment_directory(root).mkdir(mode=0o700, exist_ok=True)
 
 
-def open_segment(root: Path) -> int:
+def open_segment(root: Path, on_open: Callable[[Path], None] | None = None) -> int:
     """Start a segment and return its locked descriptor. Closing the descriptor closes the segment."""
     create_directory(root)
     path = segment_directory(root) / f"{time.time_ns()}-{os.urandom(4).hex()}.new"
@@ -57,6 +58,8 @@ def open_segment(root: Path) -> int:
     except OSError:
         os.close(descriptor)
         raise
+    if on_open:
+        on_open(path.with_suffix(".jsonl"))
     return descriptor
 
 

@@ -14,11 +14,11 @@ from support.events import values, write
 from support.planted import assert_no_marker, stored_bytes, text
 from support.spans import chat, imported, request, sample, span, totals
 
+from turnmeter.events.lines import decode_line
 from turnmeter.otlp.decoding import from_json
 from turnmeter.otlp.names import ATTRIBUTES
 from turnmeter.segments import encode_line
 from turnmeter.store.imports.otlp import in_spans
-from turnmeter.store.lines import decode_line
 
 RESPONSE = {"gen_ai.response.id": "msg_01XFDUDYJgAACzvnptvVoYEL"}
 

@@ -39,12 +39,12 @@ from tools.test_elevenlabs_import import conversation
 
 from turnmeter.catalog import documents, shapes
 from turnmeter.errors import TurnmeterError
+from turnmeter.events.lines import decode_line
 from turnmeter.otlp import protobuf
 from turnmeter.recorder import context, sockets
 from turnmeter.recorder.live import recorder, writer
 from turnmeter.segments import encode_line
 from turnmeter.store.imports import events_in
-from turnmeter.store.lines import decode_line
 from turnmeter.wire.routes import find_route
 
 SENTENCE = text("anywhere") + " at some length"  # a few words may be a name

@@ -7,7 +7,7 @@ from contextlib import nullcontext
 import pytest
 from support import ROOT, sql, turnmeter
 
-from turnmeter.store.locks import locked
+from turnmeter.locks import locked
 
 # Of each of the two runs: one is in Parquet, and one in a segment.
 EVENTS = {

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from threading import RLock
-from typing import Literal, get_args
+from typing import Literal, Protocol, get_args
 
 from turnmeter import segments
 from turnmeter.events.base import Event
@@ -23,12 +23,21 @@ _REPORT_LOSS_SECONDS = 60.0
 _REASONS = {errno.ENOSPC: "disk_full", errno.EDQUOT: "disk_full", errno.EROFS: "read_only", errno.EACCES: "read_only"}
 
 
+class Follower(Protocol):
+    """The live exporter. It reads the segments, and so needs only the events that are in none."""
+
+    def opened(self, segment: Path) -> None: ...
+
+    def wrote(self, event: Event, in_segment: bool) -> None: ...
+
+
 class Writer:
     def __init__(self, clock: Clock, lock: RLock) -> None:
         self._clock, self._lock = clock, lock
         self.recording = False
         self.run_id = ""
         self.listeners: list[Callable[[Event], None]] = []
+        self.follower: Follower | None = None
         self.segment_number = 0  # changes whenever what was written before may be read apart from what follows
         self._root = Path()
         self._sink: Sink = "file"
@@ -76,8 +85,10 @@ class Writer:
         if time.monotonic() >= self._next_check:
             with self._lock:
                 self._check()
-        if self._blocked or not self._append(event):
+        if not (written := not self._blocked and self._append(event)):
             self.lose(self._blocked or "write_failed")
+        if self.follower:
+            self.follower.wrote(event, written and self._sink == "file")
         for listener in self.listeners:
             listener(event)
 
@@ -134,6 +145,8 @@ class Writer:
                 gap.event_id, gap.run_id = new_event_id(), self.run_id
                 if self._report(gap):
                     del self._lost[reason]
+                    if self.follower:
+                        self.follower.wrote(gap, self._sink == "file" and not self._blocked)
 
     def _report(self, gap: Gap) -> bool:
         if self._sink != "file":
@@ -153,7 +166,8 @@ class Writer:
     def _check_disk(self) -> str | None:
         state = os.fstat(self._descriptor) if self._descriptor >= 0 else None
         if state is None or self._needs_another(state):
-            opened, self._folder = segments.open_segment(self._root), _identity(self._root)
+            opened = segments.open_segment(self._root, self.follower.opened if self.follower else None)
+            self._folder = _identity(self._root)
             if state is None:
                 self._descriptor = opened
             else:  # swapped in place, so that threads need no lock to append

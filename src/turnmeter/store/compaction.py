@@ -14,11 +14,11 @@ from pathlib import Path
 import duckdb
 
 from turnmeter.events.base import Event
+from turnmeter.locks import locked
 from turnmeter.segments import segment_directory
 from turnmeter.store import parts, schema
 from turnmeter.store.engine import Engine
 from turnmeter.store.lines import Segment, segments
-from turnmeter.store.locks import locked
 from turnmeter.store.ownership import make_directory
 from turnmeter.store.staging import stage
 

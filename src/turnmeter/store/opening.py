@@ -11,6 +11,7 @@ import duckdb
 from xxhash import xxh3_64_hexdigest
 
 from turnmeter.errors import TurnmeterError
+from turnmeter.locks import locked
 from turnmeter.segments import create_directory, segment_directory
 from turnmeter.store import compaction, damage, parts, schema
 from turnmeter.store.cache import files
@@ -19,7 +20,6 @@ from turnmeter.store.cache.files import Files
 from turnmeter.store.damage import Damaged
 from turnmeter.store.engine import Engine, is_whole
 from turnmeter.store.local import LocalRecord
-from turnmeter.store.locks import locked
 from turnmeter.store.ownership import make_directory
 from turnmeter.store.record import Record
 

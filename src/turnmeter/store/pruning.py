@@ -15,11 +15,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turnmeter.errors import TurnmeterError
+from turnmeter.locks import locked
 from turnmeter.segments import data_directory, segment_directory
 from turnmeter.store import compaction, local, opening, parts, schema
 from turnmeter.store.engine import Engine, connect
 from turnmeter.store.lines import segments
-from turnmeter.store.locks import locked
 from turnmeter.store.snapshot import Store, explained
 from turnmeter.store.sql import literal
 

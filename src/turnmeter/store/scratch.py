@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from turnmeter.store.locks import locked
+from turnmeter.locks import locked
 
 _PREFIX = "turnmeter-scratch-"
 _TIME_TO_LOCK_S = 60

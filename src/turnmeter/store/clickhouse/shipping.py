@@ -16,14 +16,15 @@ from xxhash import xxh3_128_hexdigest
 
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.base import Event
+from turnmeter.events.lines import decode_line
+from turnmeter.locks import locked
 from turnmeter.segments import segment_directory
 from turnmeter.store import opening, parts, schema
 from turnmeter.store.clickhouse import tables
 from turnmeter.store.clickhouse.address import Address
 from turnmeter.store.clickhouse.server import Server, ServerError, session
 from turnmeter.store.engine import Engine, connect, file_list
-from turnmeter.store.lines import Segment, decode_line, segments
-from turnmeter.store.locks import locked
+from turnmeter.store.lines import Segment, segments
 from turnmeter.store.snapshot import explained
 from turnmeter.store.sql import literal
 from turnmeter.store.staging import stage

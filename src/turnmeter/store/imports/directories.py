@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from turnmeter.errors import TurnmeterError
+from turnmeter.locks import locked
 from turnmeter.segments import data_directory
 from turnmeter.store import compaction, local, parts
 from turnmeter.store.engine import connect
 from turnmeter.store.imports import Imported, adding
-from turnmeter.store.locks import locked
 from turnmeter.store.snapshot import explained
 
 

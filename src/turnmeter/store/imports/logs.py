@@ -12,7 +12,7 @@ import msgspec
 
 from turnmeter.events.base import LINE_PREFIX, Event
 from turnmeter.events.hops import Served, trip_id
-from turnmeter.store.lines import LONGEST_LINE, decode_line
+from turnmeter.events.lines import LONGEST_LINE, decode_line
 from turnmeter.wire.reply import identifier, tool_name
 
 _DEEPEST_WRAPPING = 4

@@ -8,9 +8,9 @@ from io import BufferedIOBase, BufferedReader
 
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.base import Event
+from turnmeter.events.lines import decode_line
 from turnmeter.otlp import decoding, incoming
 from turnmeter.otlp.decoding import LARGEST_REQUEST, Span
-from turnmeter.store.lines import decode_line
 
 _HEAD_BYTES = 8192
 _JSON = re.compile(
