@@ -1,24 +1,56 @@
-"""Advisory locks on files and directories. They need no write access, and end with their process."""
+"""Advisory locks on directories, which end with their process."""
 
-import fcntl
 import os
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+
+LOCK_FILE = ".lock"  # on Windows, in each directory that has been locked
 
 
 @contextmanager
-def locked(path: Path, *, shared: bool = False, wait: bool = False) -> Iterator[bool]:
+def locked(folder: Path, *, shared: bool = False, wait: bool = False) -> Iterator[bool]:
     """Hold the lock if it can be had, and say whether it was."""
-    descriptor, held = None, False
-    try:
-        with suppress(OSError):
-            descriptor = os.open(path, os.O_RDONLY)
-            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+    with ExitStack() as holding:
+        try:
+            holding.enter_context(_lock(folder, shared, wait))
             held = True
+        except OSError:
+            held = False
         yield held
-    finally:
-        if descriptor is not None:
-            if held:  # closing would not do, if a child that was forked meanwhile has a copy
-                fcntl.flock(descriptor, fcntl.LOCK_UN)
+
+
+if sys.platform == "win32":
+
+    @contextmanager
+    def _lock(folder: Path, shared: bool, wait: bool) -> Iterator[None]:
+        """Windows cannot lock a directory, so a file in it stands for it."""
+        import portalocker
+
+        flags = portalocker.LOCK_SH if shared else portalocker.LOCK_EX
+        with open(os.open(folder / LOCK_FILE, os.O_RDONLY | os.O_CREAT), "rb") as file:
+            try:
+                portalocker.lock(file, flags if wait else flags | portalocker.LOCK_NB)
+            except portalocker.LockException as error:
+                raise OSError(f"cannot lock {folder}") from error
+            try:
+                yield
+            finally:
+                portalocker.unlock(file)  # closing alone frees it only after a while
+
+else:
+    import fcntl
+
+    @contextmanager
+    def _lock(folder: Path, shared: bool, wait: bool) -> Iterator[None]:
+        """On the directory itself, which needs no write access."""
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
+            try:
+                yield
+            finally:
+                fcntl.flock(descriptor, fcntl.LOCK_UN)  # closing would not do, if a forked child has a copy
+        finally:
             os.close(descriptor)

@@ -34,4 +34,4 @@ def key_of(secret: str) -> bytes:
 
 def table_path(secret: str) -> str:
     name = blake2b(os.fsencode(secret), digest_size=12, person=b"name").hexdigest()
-    return os.path.join(os.environ.get("TMPDIR") or "/tmp", f"turnmeter-{name}")
+    return os.path.join(os.environ.get("TMPDIR") or os.environ.get("TEMP") or "/tmp", f"turnmeter-{name}")

@@ -1,12 +1,12 @@
 """The data directory and its segments: the contract between writers and readers.
 
-A segment is a file of JSON lines with one writer, who holds an exclusive `flock` on it. The kernel drops the lock
-however the writer ends, so a segment whose lock can be taken will never grow again.
+A segment is a file of JSON lines with one writer. The kernel lets go of it however that writer ends, and from then on
+it is closed: it will never grow again.
 """
 
-import fcntl
 import os
 import re
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -15,10 +15,13 @@ from msgspec.json import Encoder
 
 from turnmeter.events.base import LINE_PREFIX, Event
 from turnmeter.events.turns import Gap
+from turnmeter.locks import LOCK_FILE
 
 RUN_ID_VARIABLE = "TURNMETER_RUN_ID"
+NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)  # Windows lacks it, and lets few users make links
 SEGMENT_BYTES = 4 * 2**20  # small, because every reading parses each open segment again
 
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
 _LOSS = "lost.{}.{}.{}.{}.{}"
 _LOSS_PATTERN = _LOSS.format(r"(\d{1,17})", r"([\w-]+)", r"(\w+)", r"(\d{1,18})", "((?:[0-9a-f]{2})*)")
 
@@ -42,25 +45,54 @@ def create_directory(root: Path) -> None:
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     ignore = root / ".gitignore"
     # A directory that holds other things is the user's own, and not ours to hide from git.
-    if all(path == ignore and not path.stat().st_size for path in root.iterdir()):
+    if all(path.name in (ignore.name, LOCK_FILE) and not path.stat().st_size for path in root.iterdir()):
         ignore.write_text("*\n")
     segment_directory(root).mkdir(mode=0o700, exist_ok=True)
 
 
 def open_segment(root: Path, on_open: Callable[[Path], None] | None = None) -> int:
-    """Start a segment and return its locked descriptor. Closing the descriptor closes the segment."""
+    """Start a segment and return its descriptor. Closing the descriptor closes the segment."""
     create_directory(root)
-    path = segment_directory(root) / f"{time.time_ns()}-{os.urandom(4).hex()}.new"
-    descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND, 0o600)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        path.rename(path.with_suffix(".jsonl"))  # only now, or a reader could take it for closed
-    except OSError:
-        os.close(descriptor)
-        raise
+    descriptor = _create(path := segment_directory(root) / f"{time.time_ns()}-{os.urandom(4).hex()}.jsonl")
     if on_open:
-        on_open(path.with_suffix(".jsonl"))
+        on_open(path)
     return descriptor
+
+
+if sys.platform == "win32":  # a lock would keep readers out too, but the system knows who has a file open
+
+    def _create(path: Path) -> int:
+        return os.open(path, _NEW_FILE | os.O_BINARY, 0o600)
+
+    def is_closed(path: Path) -> bool:
+        """Opening a file so that it is shared only with readers fails while anyone has it open to write."""
+        from ctypes import WinDLL, c_ulong
+
+        kernel, to_read, shared_with_readers, existing = WinDLL("kernel32"), c_ulong(0x80000000), 1, 3
+        handle = kernel.CreateFileW(str(path), to_read, shared_with_readers, None, existing, 0, None)
+        return handle != -1 and bool(kernel.CloseHandle(handle))
+
+else:
+    import fcntl
+
+    def _create(path: Path) -> int:
+        descriptor = os.open(draft := path.with_suffix(".new"), _NEW_FILE, 0o600)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            draft.rename(path)  # only now, or a reader could take it for closed
+        except OSError:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+    def is_closed(path: Path) -> bool:
+        """Its writer holds an exclusive lock."""
+        try:
+            with path.open("rb", buffering=0) as segment:
+                fcntl.flock(segment, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError:
+            return False
+        return True
 
 
 def note_empty_run(run_id: str) -> None:

@@ -2,6 +2,8 @@
 
 import atexit
 import gc
+import io
+import sys
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -41,6 +43,13 @@ class _CouldNotCheck(click.ClickException):
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        if sys.platform == "win32":  # where a pipe or a file would get a code page that lacks most characters
+            for stream in (sys.stdout, sys.stderr):
+                if isinstance(stream, io.TextIOWrapper):
+                    stream.reconfigure(encoding="utf-8", errors=stream.errors)
+        return super().main(*args, **kwargs, windows_expand_args=False)  # a filter's * is no file name
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

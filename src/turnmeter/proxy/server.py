@@ -3,9 +3,9 @@
 import asyncio
 import logging
 import os
-import resource
 import signal
 import socket
+import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -44,14 +44,20 @@ def listen(host: str, port: int) -> socket.socket:
 
 def serve(listeners: Listeners, budget: Budget | None, on_ready: Callable[[], None]) -> None:
     """The first SIGTERM or SIGINT lets the requests in flight finish. A second cuts them short."""
-    with suppress(ValueError, OSError):  # each stream takes two
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else hard
-        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
+    if sys.platform != "win32":
+        import resource
+
+        with suppress(ValueError, OSError):  # each stream takes two
+            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+            wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else hard
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
     stops: asyncio.Queue[None] = asyncio.Queue()
     with _recording(budget), asyncio.Runner() as runner:
         for number in (signal.SIGTERM, signal.SIGINT):
-            runner.get_loop().add_signal_handler(number, stops.put_nowait, None)
+            if sys.platform == "win32":
+                signal.signal(number, lambda *_: runner.get_loop().call_soon_threadsafe(stops.put_nowait, None))
+            else:
+                runner.get_loop().add_signal_handler(number, stops.put_nowait, None)
         on_ready()
         runner.run(_serve(listeners, stops, _DRAIN_SECONDS))
 

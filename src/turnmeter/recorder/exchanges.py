@@ -18,6 +18,7 @@ from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt
 from turnmeter.recorder.steps import Step
 from turnmeter.recorder.turns import Turns
 from turnmeter.secret import key_of, table_path
+from turnmeter.segments import NO_FOLLOW
 
 _SLOTS = 2**18
 _SLOT_BYTES = 64
@@ -65,7 +66,8 @@ class Exchanges:
             )
             offset, seal = self._slot(history, step.opening)
             with self._open() as table:
-                os.pwrite(table.fileno(), _sealed(entry, seal), offset)
+                table.seek(offset)
+                table.write(_sealed(entry, seal))
 
     def answered_by(self, step: Step, prompt: Prompt, now: float) -> Step | None:
         """A stand-in for the call whose reply this request quotes. It differs from `step` where that call did."""
@@ -73,7 +75,8 @@ class Exchanges:
         offset, seal = self._slot(history, prompt.quoted_reply()[0])
         try:
             with self._open() as table:
-                entry = _Entry(*_LAYOUT.unpack(_sealed(os.pread(table.fileno(), _LAYOUT.size, offset), seal)))
+                table.seek(offset)
+                entry = _Entry(*_LAYOUT.unpack(_sealed(table.read(_LAYOUT.size), seal)))
         except OSError:
             return None
         if entry.zero:
@@ -108,7 +111,7 @@ class Exchanges:
 
     def _open(self) -> FileIO:
         """Each time, so that the program can close any descriptor, and nobody else's link is followed."""
-        return FileIO(os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600), "r+")
+        return FileIO(os.open(self._path, os.O_RDWR | os.O_CREAT | NO_FOLLOW, 0o600), "r+")
 
 
 def _sealed(entry: bytes, seal: bytes) -> bytes:

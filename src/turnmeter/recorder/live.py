@@ -39,5 +39,6 @@ def _forked() -> None:
     recorder.share_conversations(workers_secret())
 
 
-os.register_at_fork(after_in_child=_forked)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forked)
 atexit.register(recorder.alerts.outbox.flush)

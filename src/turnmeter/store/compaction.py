@@ -85,7 +85,7 @@ def _batches(closed: list[Segment]) -> Iterator[list[Segment]]:
 def _retire(root: Path, segment: Segment) -> None:
     if segment.has_unreadable_lines:  # perhaps a later release's, which can import them
         make_directory(root / "unreadable")
-        segment.path.rename(root / "unreadable" / segment.path.name)
+        segment.path.replace(root / "unreadable" / segment.path.name)
     else:
         segment.path.unlink()
 

@@ -6,8 +6,7 @@ from pathlib import Path
 from turnmeter.events.base import LINE_PREFIX, Event
 from turnmeter.events.lines import decode_line, decode_sound
 from turnmeter.events.turns import Gap
-from turnmeter.locks import locked
-from turnmeter.segments import noted_loss, segment_directory
+from turnmeter.segments import is_closed, noted_loss, segment_directory
 
 _BLOCK_BYTES = 2**18
 
@@ -15,8 +14,7 @@ _BLOCK_BYTES = 2**18
 class Segment:
     def __init__(self, path: Path) -> None:
         self.path = path
-        with locked(path, shared=True) as free:
-            self.closed = free
+        self.closed = is_closed(path)
         self.has_unreadable_lines = False
 
     def events(self) -> Iterator[Event]:

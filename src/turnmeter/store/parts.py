@@ -6,6 +6,7 @@ within another's range is superseded, so one rename switches every later reader 
 
 import os
 import re
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,7 +61,7 @@ def publish(engine: Engine, select: str, folder: Path, first: int, last: int) ->
             draft.chmod(0o600)
             give_to_owner(draft)
             _sync(draft)
-            draft.rename(folder / f"{first:08}-{last:08}.parquet")
+            draft.replace(folder / f"{first:08}-{last:08}.parquet")
             _sync(folder)  # the sources are deleted next, so this must outlast a power cut
     finally:
         draft.unlink(missing_ok=True)
@@ -79,7 +80,9 @@ def _listing(root: Path, tag: str) -> tuple[list[Part], list[Part]]:
 
 
 def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
+    if sys.platform == "win32" and path.is_dir():  # there a directory cannot be opened, nor a read-only file synced
+        return
+    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
     try:
         os.fsync(descriptor)
     finally:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from turnmeter.segments import NO_FOLLOW
 from turnmeter.store.ownership import give_to_owner
 
 REMEMBERED = 1000
@@ -19,8 +20,8 @@ _SKEW_S = 300  # between machines
 def note_end(root: Path, run_id: str) -> None:
     """The order of these lines is the order in which runs ended, whatever the clock said."""
     with suppress(OSError):
-        descriptor = os.open(root / _JOURNAL, os.O_WRONLY | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW, 0o600)
-        with open(descriptor, "w") as journal:
+        descriptor = os.open(root / _JOURNAL, os.O_WRONLY | os.O_CREAT | os.O_APPEND | NO_FOLLOW, 0o600)
+        with open(descriptor, "w", encoding="utf-8") as journal:
             journal.write(f"{time.time():.6f} {run_id}\n")
         give_to_owner(root / _JOURNAL)
 

@@ -15,6 +15,7 @@ import msgspec
 from msgspec import Struct
 from xxhash import xxh3_64
 
+from turnmeter.locks import LOCK_FILE
 from turnmeter.store.engine import PARQUET, Engine, is_whole
 from turnmeter.store.ownership import give_to_owner, make_directory
 from turnmeter.store.sql import literal
@@ -126,7 +127,7 @@ def sweep(folder: Path) -> None:
     used = _owners(load(folder))
     with suppress(OSError):
         for name in os.listdir(folder):
-            if _owner(name) not in used and name not in (_MANIFEST, _NOTES):
+            if _owner(name) not in used and name not in (_MANIFEST, _NOTES, LOCK_FILE):
                 (folder / name).unlink()
 
 

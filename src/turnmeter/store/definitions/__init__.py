@@ -22,7 +22,7 @@ class Definition(NamedTuple):
 
 
 def _read(pattern: str) -> dict[str, Definition]:
-    text = "".join(path.read_text() for path in sorted(Path(__file__).parent.glob(pattern)))
+    text = "".join(path.read_text("utf-8") for path in sorted(Path(__file__).parent.glob(pattern)))
     found = _STATEMENT.findall(re.sub(r" *--.*\n", "", text))
     return {name: Definition(select, kind == "TABLE") for kind, name, select in found}
 
