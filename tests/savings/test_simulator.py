@@ -16,7 +16,7 @@ from turnmeter.events.calls import ToolResult
 from turnmeter.simulator import Call, Change, rebuild
 from turnmeter.simulator.replay import replay
 from turnmeter.simulator.spend import spend
-from turnmeter.store import Store
+from turnmeter.store import Filter, Store
 
 
 @pytest.fixture(autouse=True)
@@ -176,3 +176,15 @@ def test_a_large_store_is_sampled_by_whole_sessions_and_says_so():
         assert findings["carried_results"].evidence.startswith("About") == (sessions > 40)
         outermost = [row["cost_usd"] for row in tables["spend"] if not row["depth"]]
         assert sum(outermost) == approx(tables["totals"][0]["cost_usd"])
+
+
+def test_one_huge_session_among_thousands_is_never_missed():
+    own = ({"conversation_id": f"c{n}", "turn_id": f"t{n}"} for n in range(12_000))
+    write(*(each for n, fields in enumerate(own) for each in thread(n, [2000], **fields)))
+    write(*thread(20_000, [20_000 + 500 * n for n in range(300)], conversation_id="huge", turn_id="huge"))
+    with Store.open() as store:
+        change = Change(compact_at=40_000)
+        alone, sampled = Summary(store.where(Filter(turn="huge"))).savings, Summary(store).savings
+        assert sampled.is_sample
+        assert sampled.of(change) == approx(alone.of(change))
+        assert alone.of(change) > 0

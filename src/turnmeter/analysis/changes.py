@@ -28,7 +28,7 @@ _SUMS = """
         coalesce(sum(CASE WHEN rated THEN input_tokens END), 0) AS input_tokens,
         coalesce(sum(CASE WHEN rated THEN output_tokens END), 0) AS output_tokens,
         coalesce(sum(CASE WHEN rated THEN input_tokens * input_price / 1e6 END), 0) AS uncached_usd,
-        coalesce(sum(CASE WHEN rated THEN coalesce(input_usd, cost_usd - written_usd) END), 0) AS paid_usd,
+        coalesce(sum(CASE WHEN rated THEN cost_usd - written_usd - coalesce(fees_usd, 0) END), 0) AS paid_usd,
         coalesce(sum(CASE WHEN rated THEN written_usd END), 0) AS output_usd
     FROM (
         SELECT

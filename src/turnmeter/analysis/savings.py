@@ -1,9 +1,10 @@
 """The simulator, run on a selection: where its money went, and what a change would have saved."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cache, cached_property, reduce
 from itertools import pairwise
-from math import hypot, sqrt
+from math import hypot, inf, sqrt
 from operator import or_
 from typing import TypedDict
 
@@ -39,31 +40,31 @@ class Savings:
 
     @cached_property
     def calls(self) -> list[Call]:
-        return draw_calls(self._store, self._wanted, self._calls) if self._calls else []
+        calls = draw_calls(self._store, self._wanted, self._calls) if self._calls else []
+        if 0 < len(calls) < self._calls:
+            costs = [call.cost_usd or 0 for call in calls]
+            sizes, whole = (
+                (costs, self._cost_usd) if any(costs) and self._cost_usd else ([1.0] * len(calls), self._calls)
+            )
+            _weigh(calls, sizes, whole)
+        return calls
 
     @cached_property
     def threads(self) -> list[Thread]:
-        return rebuild(self.calls, 1 / self.times)
+        return rebuild(self.calls, len(self.calls) / self._calls if self.is_sample else 1)
 
-    @cached_property
-    def times(self) -> float:
-        """How many calls each one that is replayed stands for."""
-        return max(self._calls / len(self.calls), 1) if self.calls else 1
-
-    @cached_property
-    def dollars(self) -> float:
-        """And how many dollars each of theirs does."""
-        return (self._cost_usd or 0) / self._replayed_usd if self.times > 1 and self._replayed_usd else 1
+    @property
+    def is_sample(self) -> bool:
+        return 0 < len(self.calls) < self._calls
 
     @property
     def note(self) -> str | None:
-        if self.times == 1:
+        if not self.is_sample:
             return None
         sessions = counted(len({call.session_id for call in self.calls}), "session")
         return f"Scaled up from a random sample of {sessions}, with {len(self.calls):,} of the {self._calls:,} calls."
 
     def bill(self, change: Change) -> Bill:
-        """Of the calls that are replayed."""
         if change not in self._bills:
             self._bills[change] = replay(self.threads, change, cache(lambda id: self._catalog_share(change, id)))
         return self._bills[change]
@@ -72,33 +73,35 @@ class Savings:
         """How far the bill would have fallen. It is negative for a change that costs more."""
         if not any(call.prices for call in self.calls):
             return None
-        return round((self._replayed_usd - self.bill(change).cost_usd) * self.dollars, 9) + 0.0
+        return round(self._replayed_usd - self.bill(change).cost_usd, 9) + 0.0
 
     def claim(self, change: Change) -> Claim:
         self.changes[options := change.options()] = change
         saving = self.of(change)
-        if self.times > 1 and not saving:  # a sample may hold none of the calls that a fix is for
+        if self.is_sample and not saving:  # a sample may hold none of the calls that a fix is for
             return {"saving_usd": None, "margin_usd": None, "whatif": options}
         return {"saving_usd": saving, "margin_usd": self.margin(change), "whatif": options}
 
     def margin(self, change: Change) -> float | None:
         """How far a sample's saving may be out: two standard errors of a ratio, with the session as the unit."""
-        if self.times == 1 or not self._replayed_usd:
+        if not self.is_sample or not self._replayed_usd:
             return None
-        bill, errors = self.bill(change), defaultdict[str | None, float](float)
-        ratio = bill.cost_usd / self._replayed_usd
-        for thread, (before, after) in zip(self.threads, pairwise([0, *bill.running_usd]), strict=True):
-            errors[thread[0].session_id] += after - before - ratio * sum(call.cost_usd or 0 for call in thread)
-        return round(2 * hypot(*errors.values()) * sqrt(1 - 1 / self.times) * self.dollars, 6)
+        replayed = (after - before for before, after in pairwise([0, *self.bill(change).running_usd]))
+        drawn = [(thread, usd) for thread, usd in zip(self.threads, replayed, strict=True) if thread[0].weight > 1]
+        ratio = sum(usd for _, usd in drawn) / (sum(_weighted_usd(thread) for thread, _ in drawn) or 1)
+        errors = defaultdict[str | None, float](float)
+        for thread, usd in drawn:
+            errors[thread[0].session_id] += (usd - ratio * _weighted_usd(thread)) * sqrt(1 - 1 / thread[0].weight)
+        return round(2 * hypot(*errors.values()), 6)
 
     def together(self, findings: list[Finding]) -> Change:
         """The fixes of all those that save something, so that one replay counts no token twice."""
         saving = [self.changes[each.whatif] for each in findings if each.whatif and (each.saving_usd or 0) > 0]
         return reduce(or_, saving, Change())
 
-    def about(self, count: int, noun: str) -> str:
-        """A count of what was replayed, for all that it stands for."""
-        return "About " * (self.times > 1) + counted(round(count * self.times), noun)
+    def about(self, calls: Iterable[Call], noun: str) -> str:
+        """A count of things, one at each of these calls, for all that they stand for."""
+        return "About " * self.is_sample + counted(round(sum(call.weight for call in calls)), noun)
 
     @cached_property
     def unused_tools(self) -> list[Row]:
@@ -122,9 +125,31 @@ class Savings:
 
     @cached_property
     def _replayed_usd(self) -> float:
-        return sum(call.cost_usd or 0 for call in self.calls)
+        return _weighted_usd(self.calls)
 
     def _catalog_share(self, change: Change, catalog_id: str | None) -> float:
         unused = {row["tool"] for row in self.unused_tools} if "unused_tools" in change.fixes else set()
         tools = self.declarations.get(catalog_id or "", []) if unused or change.dropped else []
         return max(1 - sum(share for tool, share in tools if tool in unused or change.drops(tool)), 0)
+
+
+def _weigh(calls: list[Call], sizes: list[float], whole: float) -> None:
+    """The lower its odds, the more calls each stands for, so that their sizes add up to the whole.
+
+    Those with the best odds were sure to be drawn, and stand for themselves alone.
+    """
+    by_odds = defaultdict[float, float](float)
+    for call, size in zip(calls, sizes, strict=True):
+        by_odds[call.odds] += size
+    times = 1.0
+    for best in sorted(by_odds, reverse=True):
+        times = whole / (sum(size / odds for odds, size in by_odds.items() if odds <= best) or inf)
+        if times >= best:
+            break
+        whole -= by_odds[best]
+    for call in calls:
+        call.weight = max(times / call.odds, 1)
+
+
+def _weighted_usd(calls: list[Call]) -> float:
+    return sum(call.weight * (call.cost_usd or 0) for call in calls)

@@ -37,7 +37,7 @@ def whatif(store: Store, asked: Change) -> Report:
     margin = savings.margin(change)
     real = {"bill": "recorded"} | {column.key: totals[column.key] or 0 for column in _COLUMNS[1:]}
     changed = {"bill": "what if", "cost_usd": figures["whatif_usd"]} | {
-        key: max(round(real[key] + (getattr(after, key) - getattr(before, key)) * savings.times), 0)
+        key: max(round(real[key] + getattr(after, key) - getattr(before, key)), 0)
         for key in ("calls", "input_tokens", "cache_read_tokens")
     }
     rows = [row | {"cost_missing": totals["cost_missing"]} for row in (real, changed)]

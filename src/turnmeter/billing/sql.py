@@ -55,13 +55,13 @@ def priced(calls: str) -> str:
     unlisted = translate(rules.unlisted_item, _USAGE, _RATE)
     item = f"coalesce(billed.unpriced_item, CASE WHEN parts.event_id IS NULL THEN {unlisted} ELSE parts.item END)"
     return f"""
-        SELECT * EXCLUDE (fees_usd, settled_usd), coalesce(settled_usd, input_usd + output_usd + fees_usd) AS cost_usd
+        SELECT * EXCLUDE (input_usd, settled_usd), coalesce(settled_usd, input_usd + output_usd + fees_usd) AS cost_usd
         FROM (
             SELECT
                 billed.* REPLACE (CASE WHEN {by_rate} THEN {item} END AS unpriced_item),
                 {translate(rules.input_usd, _USAGE, _RATE)} * {whole} AS input_usd,
                 {translate(rules.output_usd, _USAGE, _RATE)} * {whole} AS output_usd,
-                {translate(rules.fees_usd, _USAGE, _RATE)} AS fees_usd,
+                {translate(rules.fees_usd, _USAGE, _RATE)} * {whole} AS fees_usd,
                 coalesce(billed.reported_cost_usd, parts.cost_usd) AS settled_usd,
                 CASE WHEN {by_rate} THEN coalesce(parts.basis, rates.basis) ELSE 'reported' END AS price_basis,
                 CASE WHEN {by_rate} THEN {model} END AS unpriced_model,

@@ -88,11 +88,13 @@ class Recorded(Struct, gc=False):
     write_price: float | None = None
     write_1h_price: float | None = None
     output_price: float | None = None
+    odds: float = 1  # of being in a sample, beside those of a call in a short conversation
 
 
 class Call(Recorded, gc=False):
     """With what is worked out about it. Positions are in tokens, from the start of its prompt."""
 
+    weight: float = 1  # how many calls it stands for, if it is in a sample
     rules: CacheRules = CacheRules(0)
     prices: Prices | None = None
     opens_turn: bool = False

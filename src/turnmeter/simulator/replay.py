@@ -19,8 +19,10 @@ from turnmeter.simulator.repricing import prices_for
 
 
 class Bill(Struct):
+    """Each call counts by its weight."""
+
     cost_usd: float = 0
-    calls: int = 0
+    calls: float = 0
     input_tokens: float = 0
     cache_read_tokens: float = 0
     running_usd: list[float] = []  # the cost so far, after each thread
@@ -139,19 +141,19 @@ class _Replay:
             least, step = min(least, call.read or inf, call.cached or inf), 1 if call.read % step else step
         read = 0 if read < least - 1e-6 else read if step == 1 else (read + 1e-6) // step * step
         cached = 0 if cached < least - 1e-6 else max(cached, read)
-        bill = self._bill
-        bill.calls += 1
-        bill.input_tokens += tokens
-        bill.cache_read_tokens += read
+        bill, weight = self._bill, call.weight
+        bill.calls += weight
+        bill.input_tokens += weight * tokens
+        bill.cache_read_tokens += weight * read
         if call.cost_usd is None:
             return cached
         own = call.prices
         if summary is None:
-            bill.cost_usd += call.cost_usd - (call.tokens_usd(own) if own else 0)
+            bill.cost_usd += weight * (call.cost_usd - (call.tokens_usd(own) if own else 0))
         if own:
             prices = prices_for(call, own, self._change.model, tokens)
             long_share = 1 if self._lasts_long and rules.long_lifetime_s else call.long_share
             output = (call.output_tokens or 0) if summary is None else summary
             written_to = cached if call.reports_writes or prices.write > prices.input else read
-            bill.cost_usd += prices.prompt_usd(tokens, read, written_to, long_share) + output * prices.output
+            bill.cost_usd += weight * (prices.prompt_usd(tokens, read, written_to, long_share) + output * prices.output)
         return cached

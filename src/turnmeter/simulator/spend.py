@@ -32,32 +32,32 @@ def _prompt_usd(call: Call, tokens: float) -> float:
 def _charge_rest(calls: list[Call], items: dict[Item, list[float]]) -> None:
     catalog, system, output, other = (items[origin, None] for origin in ("catalog", "system", "output", "other"))
     for call in calls:
-        prices, catalog_usd = call.prices or _FREE, _prompt_usd(call, call.catalog)
-        catalog[0] += call.catalog
-        catalog[1] += catalog_usd
-        system[0] += call.opening - call.catalog
-        system[1] += _prompt_usd(call, call.opening) - catalog_usd
-        output[0] += call.output_tokens or 0
-        output[1] += (call.output_tokens or 0) * prices.output
-        other[0] += call.input_tokens - call.context_size
-        other[1] += (call.cost_usd or 0) - call.tokens_usd(prices)
+        prices, catalog_usd, weight = call.prices or _FREE, _prompt_usd(call, call.catalog), call.weight
+        catalog[0] += weight * call.catalog
+        catalog[1] += weight * catalog_usd
+        system[0] += weight * (call.opening - call.catalog)
+        system[1] += weight * (_prompt_usd(call, call.opening) - catalog_usd)
+        output[0] += weight * (call.output_tokens or 0)
+        output[1] += weight * (call.output_tokens or 0) * prices.output
+        other[0] += weight * (call.input_tokens - call.context_size)
+        other[1] += weight * ((call.cost_usd or 0) - call.tokens_usd(prices))
 
 
 def _charge_messages(calls: list[Call], history: History, items: dict[Item, list[float]]) -> None:
     """Each call notes where its price changes, and one pass from the end then charges every block for all of them."""
     length, ends = calls[-1].length, history.ends
-    carriers, rates, parts = [0] * (length + 1), [0.0] * (length + 1), [0.0] * (length + 1)
+    carriers, rates, parts = ([0.0] * (length + 1) for _ in range(3))
     for call in calls:
-        prices = call.prices or _FREE
+        prices, weight = call.prices or _FREE, call.weight
         written = prices.written(call.long_share)
-        carriers[call.length] += 1
-        rates[call.length] += prices.input
+        carriers[call.length] += weight
+        rates[call.length] += weight * prices.input
         for position, step in ((call.cached, written - prices.input), (call.read, prices.read - written)):
             if (tokens := position - call.opening) > 0:
                 whole = bisect_right(ends, tokens, hi=call.length + 1) - 1
-                rates[whole] += step
-                parts[whole] += step * (tokens - ends[whole])
-    times, rate = 0, 0.0
+                rates[whole] += weight * step
+                parts[whole] += weight * step * (tokens - ends[whole])
+    times = rate = 0.0
     for n in range(length, 0, -1):
         times, rate, block = times + carriers[n], rate + rates[n], history.blocks[n - 1]
         item = items[block.origin, block.tool]

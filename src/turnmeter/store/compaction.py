@@ -7,6 +7,7 @@ the data directory, which only keeps superseded parts from being deleted under t
 
 import os
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, suppress
 from itertools import chain
 from pathlib import Path
@@ -20,10 +21,10 @@ from turnmeter.store import parts, schema
 from turnmeter.store.engine import Engine
 from turnmeter.store.lines import Segment, segments
 from turnmeter.store.ownership import make_directory
-from turnmeter.store.staging import stage
+from turnmeter.store.staging import Staged, stage
 
 _BATCH_BYTES = 256 * 2**20
-_FULL_PART_BYTES = 32 * 2**20
+_FULL_PART_BYTES = 12 * 2**20  # whoever reads next waits for a merge
 _PARTS_TO_MERGE = 6
 
 
@@ -41,10 +42,16 @@ def compact_if_possible(engine: Engine, root: Path) -> None:
 
 def compact(engine: Engine, root: Path) -> None:
     """Needs the compaction lock."""
-    for batch in _batches([segment for segment in segments(root) if segment.closed]):
-        _store(engine, root, chain.from_iterable(segment.events() for segment in batch))
-        for segment in batch:
-            _retire(root, segment)
+    # DuckDB writes one batch while Python reads the next.
+    with ThreadPoolExecutor(1) as writer:
+        writing = None
+        for batch in _batches([segment for segment in segments(root) if segment.closed]):
+            staged = stage(chain.from_iterable(segment.events() for segment in batch), engine.scratch)
+            if writing:
+                writing.result()
+            writing = writer.submit(_store, engine, root, staged, batch)
+        if writing:
+            writing.result()
     for tag in schema.TYPES:
         _merge(engine, root, tag)
     if superseded := [part for tag in schema.TYPES for part in parts.superseded(root, tag)]:
@@ -56,7 +63,7 @@ def compact(engine: Engine, root: Path) -> None:
 def add(engine: Engine, root: Path, events: Iterable[Event]) -> int:
     """Store the events that are new, and count them. Needs the compaction lock."""
     pending = {event.event_id for segment in segments(root) for event in segment.events() if event.event_id}
-    return _store(engine, root, (event for event in events if event.event_id not in pending))
+    return _store(engine, root, stage((event for event in events if event.event_id not in pending), engine.scratch))
 
 
 def append(engine: Engine, root: Path, tag: str, select: str) -> int:
@@ -66,9 +73,14 @@ def append(engine: Engine, root: Path, tag: str, select: str) -> int:
     return parts.publish(engine, f"{select} ORDER BY started_at", parts.directory(root, tag), number, number)
 
 
-def _store(engine: Engine, root: Path, events: Iterable[Event]) -> int:
-    staged = stage(events, engine.scratch)
-    return sum(append(engine, root, each.tag, each.select_new(parts.live(root, each.tag))) for each in staged)
+def _store(engine: Engine, root: Path, staged: list[Staged], sources: Iterable[Segment] = ()) -> int:
+    added = 0
+    for each in staged:
+        added += append(engine, root, each.tag, each.select_new(parts.live(root, each.tag)))
+        each.path.unlink()
+    for segment in sources:
+        _retire(root, segment)
+    return added
 
 
 def _batches(closed: list[Segment]) -> Iterator[list[Segment]]:

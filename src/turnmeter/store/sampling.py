@@ -8,7 +8,9 @@ from turnmeter.store.spend import COLUMNS
 from turnmeter.store.sql import literal
 
 # `sampled_calls` keeps sessions until it has so many calls, and so many sessions unless they pass the larger number.
-KEPT_CALLS, _FEWEST_SESSIONS, _MOST_CALLS = 5000, 30, 20_000
+KEPT_CALLS, _FEWEST_SESSIONS, _MOST_CALLS = 5000, 30, 10_000
+_COUNTED_CALLS = 1000  # of one session, so that a huge one does not crowd out the rest
+_FETCHED_CALLS = 200_000
 _FEWEST_CALLS = 300  # of one agent or model among those, below which the facts are read
 
 
@@ -25,7 +27,7 @@ def draw_calls(store: Store, wanted: int, selected: int) -> list[Call]:
         ):
             return calls
     if selected <= wanted:
-        return _fetch(store, "replayable_calls", "true", selected)
+        return _fetch(store, "replayable_calls", "true")
     return _draw(store, "replayable_calls", "true", wanted, wanted)
 
 
@@ -33,7 +35,9 @@ def _draw(store: Store, calls: str, condition: str, wanted: int, reach: int) -> 
     """`reach` is how many calls, selected or not, the sessions are known to be whole for."""
     [row] = store.query(f"""
         WITH sessions AS (
-            SELECT draw, count(*) AS calls, count(CASE WHEN {condition} THEN 1 END) AS selected
+            SELECT
+                draw, least(count(*), {_COUNTED_CALLS}) AS calls,
+                least(count(CASE WHEN {condition} THEN 1 END), {_COUNTED_CALLS}) AS selected
             FROM {calls} GROUP BY draw ORDER BY draw LIMIT {reach}
         ),
         ranked AS (
@@ -47,10 +51,10 @@ def _draw(store: Store, calls: str, condition: str, wanted: int, reach: int) -> 
         WHERE (calls_before < {reach} AND selected_before < {wanted})
             OR (place <= {_FEWEST_SESSIONS} AND calls_before < {_MOST_CALLS})
     """)
-    drawn = f"{condition} AND draw <= {literal(row['last_draw'] or '')}"
-    return _fetch(store, calls, drawn, 2 * max(wanted, _MOST_CALLS))
+    return _fetch(store, calls, f"{condition} AND draw <= {literal(row['last_draw'])}")
 
 
-def _fetch(store: Store, calls: str, condition: str, most: int) -> list[Call]:
-    select = f"SELECT {COLUMNS} FROM {calls} WHERE {condition} ORDER BY draw, started_s, event_id LIMIT {most}"
+def _fetch(store: Store, calls: str, condition: str) -> list[Call]:
+    drawn = f"SELECT * FROM {calls} WHERE {condition} ORDER BY draw, started_s, event_id LIMIT {_FETCHED_CALLS}"
+    select = f"SELECT {COLUMNS} FROM ({drawn}) AS drawn ORDER BY session_id, started_s, event_id"
     return [Call(*row) for row in store.tuples(select)]

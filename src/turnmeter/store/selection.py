@@ -59,7 +59,7 @@ class Selection:
             self._cache.define_facts(self.scope, self._near, self._filter)
             self._defined.update(ROW_FACTS)
         elif name in ROLLUPS:
-            self.scope.define_local(name, self._rollup(name), materialised=not name.endswith("_samples"))
+            self.scope.define_local(name, self._rollup(name), materialised="sample" not in name)
         elif name == "spend":
             self.prepare(spend.CALLS)
             self.scope.define_local(name, spend.select_spend(self.scope))

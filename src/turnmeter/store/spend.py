@@ -22,7 +22,7 @@ COLUMNS = ", ".join(
     f"coalesce({each.name}, {each.default})" if isinstance(each.default, int) else each.name
     for each in fields(Recorded)
 )
-CALLS = f"SELECT draw, {COLUMNS} FROM replayable_calls ORDER BY draw, started_s, event_id"
+CALLS = f"SELECT session_key, {COLUMNS} FROM replayable_calls ORDER BY session_key, started_s, event_id"
 # Embeddings, speech and calls with no count of their input have no prompt to split.
 UNSPLIT = f"""
     SELECT
@@ -58,10 +58,10 @@ def _batches(scope: Scope) -> Iterator[list[Call]]:
     calls: list[Call] = []
     last = None
     while rows := cursor.fetchmany(10_000):
-        for draw, *row in rows:
-            if draw != last and len(calls) >= _BATCH_CALLS:
+        for session, *row in rows:
+            if session != last and len(calls) >= _BATCH_CALLS:
                 yield calls
                 calls = []
             calls.append(Call(*row))
-            last = draw
+            last = session
     yield calls

@@ -1,6 +1,7 @@
 """Events on their way into DuckDB: sorted by type into scratch files, each event once."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import ExitStack
@@ -62,7 +63,7 @@ def stage(events: Iterable[Event], scratch: Path) -> list[Staged]:
                     new[type(event)].append(event)
             for kind, alike in new.items():
                 if kind not in by_type:
-                    path = scratch / f"{(tag := str(kind.__struct_config__.tag))}.jsonl"
+                    path = scratch / f"{(tag := str(kind.__struct_config__.tag))}.{os.urandom(6).hex()}.jsonl"
                     by_type[kind] = Staged(tag, path, files.enter_context(path.open("wb")))
                 by_type[kind].add(alike)
     return list(by_type.values())

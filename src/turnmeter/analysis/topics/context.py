@@ -41,10 +41,11 @@ def _capped(summary: Summary, tool: str, results: list[tuple[Block, Call, int]])
     if not summary.is_worth(claim["saving_usd"]):
         return None
     block, call, calls = max(results, key=_weight)
+    count = savings.about((each for _, each, _ in results), "result")
     return Finding(
         rule="carried_results",
         title=f"Large {'tool results' if tool == '*' else f'results of {tool}'} are paid for on every later call",
-        evidence=f"{savings.about(len(results), 'result')} passed {_CAP_CHARS:,} characters. The costliest"
+        evidence=f"{count} passed {_CAP_CHARS:,} characters. The costliest"
         f"{f', from {block.tool},' if tool == '*' and block.tool else ''} had {figure(block.chars)}, and its"
         f" conversation made {counted(calls - 1, 'more call')}.",
         fix=f"Cut them to {_CAP_CHARS:,} characters, with a way to ask for more: a page, a range or a filter.",
@@ -71,7 +72,7 @@ def long_sessions(summary: Summary) -> Iterator[Finding]:
     peak, turns = _peak(dearest), dearest[-1].turn + 1
     yield Finding(
         rule="long_session",
-        title=f"{savings.about(len(long), 'long session')} kept sending old history",
+        title=f"{savings.about((thread[0] for thread in long), 'long session')} kept sending old history",
         evidence=f"The costliest made {counted(len(dearest), 'call')} in {counted(turns, 'turn')}, and its context"
         f" grew from {dearest[0].context_size:,} to {peak.context_size:,} tokens.",
         fix=fix,

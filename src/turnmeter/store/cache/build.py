@@ -110,7 +110,7 @@ class Cache:
         for table in ("calls", "turns"):
             facts[f"all_{table}"] = VIEWS[f"all_{table}"]
             facts[f"selected_{table}"] = Definition(f"SELECT *, CAST(NULL AS VARCHAR) AS group_key FROM all_{table}")
-        facts["cache_calls"] = VIEWS["cache_calls"]
+        facts |= {view: VIEWS[view] for view in ("cache_calls", "replayable_calls")}
         kept = {}
         if not self._record.is_remote:
             links = f"SELECT {_slice_at(batch, 'minute', 1)} AS slice, * FROM ({self._own_links(_spans(batch))})"

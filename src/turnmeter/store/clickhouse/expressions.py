@@ -64,6 +64,8 @@ def rewritten(node: exp.Expr, kinds: Kinds) -> exp.Expr:
             node.set("expression", call("replaceAll", node.expression, text("\\"), text("\\\\")))
         case exp.Anonymous() if this.lower() == "hash":
             return call("cityHash64", *(call("ifNull", each, text("\0")) for each in node.expressions))
+        case exp.Anonymous() if this.lower() == "md5_number_lower":
+            return call("reinterpretAsUInt64", call("substring", call("MD5", *node.expressions), 9, 8))
         case exp.BitwiseRightShift():
             return call("toFloat64", call("bitShiftRight", this, node.expression))
         case exp.MapKeys():

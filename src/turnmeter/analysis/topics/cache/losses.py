@@ -1,7 +1,6 @@
 """What the cache lost: misses by their cause, and prefixes that it never held."""
 
 from collections import defaultdict
-from itertools import starmap
 
 from turnmeter.analysis.summary import Summary
 from turnmeter.report import Row
@@ -22,7 +21,7 @@ def breaks(summary: Summary) -> list[Row]:
     for cause, calls in missed.items():
         places = [call.rewritten_message for call in calls if call.rewritten_message]
         where = {"first_message": min(places, default=None), "last_message": max(places, default=None)}
-        rows.append({"cause": cause} | _sums(summary, [(call, call.missed_tokens) for call in calls]) | where)
+        rows.append({"cause": cause} | _sums([(call, call.missed_tokens) for call in calls]) | where)
     return _dearest_first(rows)
 
 
@@ -38,20 +37,20 @@ def uncached(summary: Summary) -> list[Row]:
         | {"subject": subject, "marks_opening": all(call.cached for call in calls)}
         | {"asked": all(call.cache_asked for call in calls), "minimum_tokens": calls[0].rules.minimum_tokens}
         | {"breaks": sorted({call.cache_break for call in calls if call.cache_break in OF_THE_OPENING})}
-        | _sums(summary, [(call, call.uncached_tokens) for call in calls])
+        | _sums([(call, call.uncached_tokens) for call in calls])
         for subject, calls in unused.items()
         if len(calls) >= FEWEST_CALLS
     ]
     return _dearest_first(rows)
 
 
-def _sums(summary: Summary, lost: list[tuple[Call, float]]) -> Row:
-    savings, costs = summary.savings, [usd for usd in starmap(above_a_read, lost) if usd is not None]
+def _sums(lost: list[tuple[Call, float]]) -> Row:
+    costs = [usd for call, tokens in lost if (usd := above_a_read(call, call.weight * tokens)) is not None]
     worst, _ = max(lost, key=lambda pair: pair[1])
     return {
-        "calls": round(len(lost) * savings.times),
-        "tokens": round(sum(tokens for _, tokens in lost) * savings.times),
-        "cost_usd": round(sum(costs) * savings.dollars, 9) if costs else None,
+        "calls": round(sum(call.weight for call, _ in lost)),
+        "tokens": round(sum(call.weight * tokens for call, tokens in lost)),
+        "cost_usd": round(sum(costs), 9) if costs else None,
         "example_turn_id": worst.turn_id,
         "longer_lifetime": None if worst.lasts_long else worst.rules.long_setting,
     }

@@ -27,7 +27,7 @@ SELECT
     history_chars, tool_result_chars, new_input_chars, agent_message_chars, media_count, service_tier, cache_asked,
     server_history, reply_chars, cache_break, rewritten_message, stable_prefix_chars, context_tokens, compaction,
     input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cache_write_1h_tokens, reasoning_tokens,
-    cost_usd, input_usd, output_usd, price_basis, usage_missing, cost_missing, unpriced_model, unpriced_item, input_chars,
+    cost_usd, output_usd, fees_usd, price_basis, usage_missing, cost_missing, unpriced_model, unpriced_item, input_chars,
     estimated_input_tokens, estimated_output_tokens, estimated_cost_usd,
     input_price, output_price, read_price, write_price, write_1h_price,
     coalesce(cause IN ('reask', 'transport_retry', 'resend', 'fallback'), false) AS is_repeat,

@@ -24,6 +24,13 @@ SELECT event_id, row_number() OVER (PARTITION BY turn_id ORDER BY started_s, eve
 FROM priced_calls
 WHERE turn_id IS NOT NULL AND NOT embedding;
 
+-- A few long conversations can be most of a bill, so their odds of being in a sample grow with their size.
+CREATE TABLE long_conversations AS
+SELECT conversation_id, pow(2, floor(log2(sum(input_tokens) / 250000))) AS odds
+FROM priced_calls
+GROUP BY conversation_id
+HAVING sum(input_tokens) >= 500000;
+
 -- One row for each attempt sent to a model, embeddings included. Slice 0 holds those that were loaded only as context.
 CREATE TABLE call_facts AS
 SELECT
@@ -38,13 +45,15 @@ SELECT
     CASE WHEN change.cut_by IS NULL THEN nullif(change.lost_tokens, 0) END AS lost_tokens,
     change.unread_tokens AS unread_tokens,
     change.unread_tokens * change.last_premium AS unread_usd,
-    last_writes.alone AS last_write_alone
+    last_writes.alone AS last_write_alone,
+    coalesce(odds, 1) AS odds
 FROM priced_calls AS c
 LEFT JOIN root_sessions AS root ON root.root_turn_id = c.root_turn_id
 LEFT JOIN call_numbers ON call_numbers.event_id = c.event_id
 LEFT JOIN rejected_calls ON rejected_calls.event_id = c.event_id
 LEFT JOIN cache_changes AS change ON change.event_id = c.event_id
 LEFT JOIN last_writes ON last_writes.event_id = c.event_id
+LEFT JOIN long_conversations ON long_conversations.conversation_id = c.conversation_id
 LEFT JOIN context_cuts AS cut
     ON cut.conversation_id = c.conversation_id AND c.started_s >= cut.started_s AND c.started_s < cut.until_s
 WHERE c.slice > 0;

@@ -58,8 +58,10 @@ SELECT
 FROM thread_calls
 GROUP BY context_id;
 
--- All that `sampled_calls` is a sample of.
+-- The calls that the simulator can replay. `draw` orders their sessions at random, but the same way every time.
 CREATE VIEW replayable_calls AS
-SELECT *, substring(md5(coalesce(session_id, conversation_id, event_id)), 1, 12) AS draw
+SELECT
+    *, coalesce(session_id, conversation_id, event_id) AS session_key,
+    (md5_number_lower(session_key) >> 12) / odds AS draw
 FROM cache_calls
 WHERE input_tokens IS NOT NULL;
