@@ -11,7 +11,7 @@ from turnmeter.errors import TurnmeterError
 
 T = TypeVar("T")
 
-SECTIONS = ("alerts", "budgets", "catalog", "clickhouse", "hop", "otlp", "prices")
+SECTIONS = ("alerts", "budget_store", "budgets", "catalog", "clickhouse", "hop", "otlp", "prices")
 _COUNTS = "max_calls|max_tokens|above_input_tokens|goal|latency_budget_ms"
 _DOTTED_THOUSANDS = rf"""(?m)^[^#\n]*?\b((?:{_COUNTS}) *= *["']?\d+\.000["']?)"""
 _PASTED = {"\xa0": "a no-break space", "\u201c": "curly quotes", "\u2018": "curly quotes", "```": "a code fence"}
@@ -76,7 +76,7 @@ def _our_table(path: Path, document: dict[str, Any]) -> dict[str, Any]:
     ours = tools.get("turnmeter", {}) if isinstance(tools, dict) else None
     if not isinstance(ours, dict):
         raise TurnmeterError(f"{path}: [tool.turnmeter] must be a table")
-    meant_for_us = ("budgets", "prices") if path.name == "pyproject.toml" else SECTIONS
+    meant_for_us = ("budget_store", "budgets", "prices") if path.name == "pyproject.toml" else SECTIONS
     misplaced = [name for name in document if name.lower() in ("turnmeter", *meant_for_us)]
     misplaced += [f"tool.{name}" for name in tools if name.lower() == "turnmeter" != name]
     if misplaced:

@@ -2,10 +2,12 @@
 
 import math
 import os
+import re
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
+from msgspec.structs import replace
 
 from turnmeter import settings
 from turnmeter.events.calls import Call
@@ -13,17 +15,17 @@ from turnmeter.events.turns import Limit
 
 RUN_BUDGET_VARIABLE = "TURNMETER_BUDGET"
 
+Action = Literal["stop", "answer", "alert"]
+Window = Literal["hour", "day", "month"]
 
-class Budget(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """With neither `turn` nor `agent`, it applies to every outermost turn. Both take `*` as a wildcard."""
+_WARN_AT = 0.8
 
-    turn: str | None = None
-    agent: str | None = None
+
+class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     max_calls: int | None = None
     max_tokens: int | None = None
     max_usd: float | None = None
     max_seconds: float | None = None
-    action: Literal["stop", "alert"] = "stop"
 
     def __post_init__(self) -> None:
         if not self.limits():
@@ -31,8 +33,6 @@ class Budget(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         for limit, allowed in self.limits():
             if not 0 <= allowed < math.inf:
                 raise ValueError(f"max_{limit} must be zero or more, not {allowed}")
-        if self.action not in ("stop", "alert"):
-            raise ValueError(f"action must be 'stop' or 'alert', not {self.action!r}")
 
     def limits(self) -> list[tuple[Limit, float]]:
         stated: dict[Limit, float | None] = {
@@ -42,6 +42,49 @@ class Budget(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
             "seconds": self.max_seconds,
         }
         return [(limit, allowed) for limit, allowed in stated.items() if allowed is not None]
+
+
+class Budget(Limits, frozen=True, kw_only=True):
+    """With neither `turn` nor `agent`, it applies to every outermost turn. Both take `*` as a wildcard."""
+
+    turn: str | None = None
+    agent: str | None = None
+    per: str = "turn"  # any other makes it a wide budget
+    window: Window | None = None
+    overrides: dict[str, Limits] | None = None  # by the label's value, or the session
+    action: Action = "stop"
+    warn_at: float | None = None  # a share of each limit
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.action not in get_args(Action):
+            raise ValueError(f"action must be 'stop', 'answer' or 'alert', not {self.action!r}")
+        if self.per not in ("turn", "session", "run", "all") and not re.fullmatch(r"label:\S(.*\S)?", str(self.per)):
+            raise ValueError(f"per must be 'turn', 'session', 'run', 'all' or 'label:KEY', not {self.per!r}")
+        if self.window not in (None, *get_args(Window)):
+            raise ValueError(f"window must be 'hour', 'day' or 'month', not {self.window!r}")
+        if self.window and self.per == "turn":
+            raise ValueError("a window needs a per that is wider than a turn, such as 'all' or 'label:tenant'")
+        if self.overrides and not (self.label or self.per == "session"):
+            raise ValueError("overrides need per to be 'label:KEY' or 'session'")
+        if self.warn_at is not None and not 0 <= self.warn_at <= 1:
+            raise ValueError(f"warn_at is a share from 0 to 1, such as 0.8, not {self.warn_at}")
+
+    @property
+    def label(self) -> str | None:
+        return self.per.partition(":")[2] or None
+
+    @property
+    def warning_share(self) -> float:
+        """Zero for no warning."""
+        return self.warn_at if self.warn_at is not None else 0 if self.per == "turn" else _WARN_AT
+
+    def for_value(self, value: str) -> "Budget":
+        """An override replaces only the limits that it states."""
+        if not self.overrides:
+            return self
+        own = self.overrides[value].limits() if value in self.overrides else []
+        return replace(self, overrides=None, **{f"max_{limit}": allowed for limit, allowed in own})
 
     def covers_turn(self, name: str | None, outermost: bool) -> bool:
         return outermost if self.turn is None else name is not None and _matches(name, self.turn)
