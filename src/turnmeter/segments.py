@@ -40,6 +40,11 @@ def segment_directory(root: Path) -> Path:
     return root / "segments"
 
 
+def unsent_directory(root: Path) -> Path:
+    """Holds links to the segments that the live exporter has yet to send."""
+    return root / "unsent"
+
+
 def create_directory(root: Path) -> None:
     """Make the data directory, private to its owner and ignored by git."""
     root.mkdir(mode=0o700, parents=True, exist_ok=True)

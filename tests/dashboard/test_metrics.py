@@ -15,6 +15,7 @@ from support.serving import eventually, program, samples, serving
 
 from turnmeter.analysis.metrics import MOST_NAMES
 from turnmeter.events.turns import Breach, Gap
+from turnmeter.server.counters import NEW_SERIES_SECONDS, Counters
 
 DAY = 86_400
 FIRST_CALLS = ("calls_total", "first", "m", "ok")
@@ -117,6 +118,21 @@ def test_data_that_is_away_for_a_while_is_not_counted_again(data_dir):
         assert samples(client)["read_success",] == 0
         away.rename(data_dir)
         assert samples(client)[FIRST_CALLS] == 1
+
+
+def test_a_new_series_is_scraped_at_zero_first_so_that_its_first_turn_is_a_rise(data_dir):
+    now = [time.time()]
+
+    def calls(later_s):
+        now[0] += later_s
+        page = Counters(data_dir, clock=lambda: now[0]).read().decode()  # as if restarted each time
+        return re.findall(r'^turnmeter_calls_total.*model="(\w+)".* (.+)', page, re.MULTILINE)
+
+    write(call(model="history"))
+    calls(0)
+    write(call(model="new"))
+    assert calls(3600) == calls(NEW_SERIES_SECONDS - 1) == [("history", "1.0"), ("new", "0.0")]
+    assert calls(2) == [("history", "1.0"), ("new", "1.0")]
 
 
 def test_label_values_are_bounded_and_keep_their_places():

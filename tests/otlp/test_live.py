@@ -100,11 +100,11 @@ def test_a_call_nests_where_it_began_though_it_ends_elsewhere(backend, recorded,
 
 
 @pytest.mark.parametrize("reply", [Raw([b""], 500), Raw([HOLD])], ids=["failing", "hanging"])
-def test_a_bad_back_end_costs_counted_spans_and_no_record(backend, reply):
+def test_a_bad_back_end_costs_a_warning_and_no_record(backend, reply):
     backend.play(reply)
     program = "import turnmeter\nturnmeter.install()\nfor _ in range(9000): turnmeter.tool(len)('')"
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
-    assert re.search(r"spans that did not reach \S+: 9000;", done.stderr)
+    assert re.search(r"some events have not reached \S+;", done.stderr)
     assert values("SELECT count(*) FROM tool_runs") == [(9000,)]
 
 

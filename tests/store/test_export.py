@@ -13,8 +13,9 @@ from support.events import PRICES, call, event, failed, query, turn, write
 from support.provider import Raw
 from support.spans import ACCEPTED, chat, imported, receiver, request, sent_to, spans_in
 
-from turnmeter.events.calls import Amendment, Usage
-from turnmeter.events.turns import ToolRun
+from turnmeter.events.calls import Amendment, Catalog, DeclaredTool, Usage
+from turnmeter.events.deliveries import Delivery, DeliveryUpdate
+from turnmeter.events.turns import Breach, Gap, ToolRun
 
 VIEWS = ["FROM calls ORDER BY event_id", "FROM turns ORDER BY turn_id", "FROM tool_runs"]
 
@@ -143,8 +144,20 @@ def test_an_endpoint_is_tried_again_and_its_refusals_are_told(provider, monkeypa
     assert ("answered 302" in told, "secret" in told, len(provider.requests)) == (True, False, 1)
 
 
-def test_a_wait_that_is_too_long_is_not_cut_short(provider):
-    provider.play(Raw([b""], 429, {"retry-after": "3600"}))
-    write(call())
-    assert "a wait of 3600 s" in turnmeter("export", provider.url, status=2).stderr
-    assert len(provider.requests) == 1
+def test_an_export_gives_another_store_every_kind_of_event(tmp_path, monkeypatch):
+    tools = (DeclaredTool(name="search", chars=900),)
+    write(
+        event(Catalog, -9, catalog_id="c", tools=tools),
+        call(catalog_id="c"),
+        event(Breach, 1, turn_id="t1", limit="calls", allowed=1, stopped=True),
+        event(Gap, 2, kind="lost", reason="disk_full", count=4),
+        event(Delivery, 3, delivery_id="d", team="team", sender="a", recipient="b"),
+        event(DeliveryUpdate, 4, delivery_id="d", state="shown"),
+    )
+    views = [f"FROM {name}" for name in ("catalog_events", "breach_events", "gap_events", "deliveries")]
+    before = [query(view) for view in views]
+    turnmeter("export", "traces.otlp.jsonl")
+    monkeypatch.setenv("TURNMETER_DIR", str(tmp_path / "other"))
+    imported(Path("traces.otlp.jsonl").read_bytes())
+    assert [query(view) for view in views] == before
+    assert all(before)

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -62,11 +63,11 @@ def totals():
 
 
 @contextmanager
-def receiver():
+def receiver(port=0, **environment):
     """The receiver in a process of its own, and its URL."""
-    with socket.create_server(("127.0.0.1", 0)) as listening:
+    with socket.create_server(("127.0.0.1", port)) as listening:
         command = [sys.executable, "-c", _SERVE, str(listening.fileno())]
-        with subprocess.Popen(command, pass_fds=[listening.fileno()]) as process:
+        with subprocess.Popen(command, pass_fds=[listening.fileno()], env=os.environ | environment) as process:
             try:
                 yield process, f"http://127.0.0.1:{listening.getsockname()[1]}/v1/traces"
             finally:

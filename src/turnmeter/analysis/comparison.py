@@ -122,7 +122,8 @@ def _measured(side: Store, name: str) -> Row:
 
 def _doubts(side: Store, name: str) -> Iterator[str]:
     of_its_runs = "reason <> 'empty_run' AND run_id IN (SELECT run_id FROM call_events)"
-    if side.damaged or (side.has("gap") and side.any(f"gap_events WHERE {of_its_runs}")):
+    gaps = f'(SELECT sum("count") AS missing FROM gap_events WHERE {of_its_runs}) AS gaps WHERE missing > 0'
+    if side.damaged or (side.has("gap") and side.any(gaps)):
         yield f"Events of {name} were lost or not observed, so its figures may be too low."
     if not any_answered(Summary(side)):
         yield f"Every call of {name} failed."

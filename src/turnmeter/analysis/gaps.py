@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from turnmeter.analysis.flagged import example
 from turnmeter.analysis.summary import Summary
+from turnmeter.events.turns import SENDER_SILENT
 from turnmeter.report import Finding, counted, listed
 from turnmeter.store.damage import Damaged
 
@@ -11,6 +12,7 @@ _FIXES = {
     "torn_line": "A writer was killed, or its disk filled, in the middle of a line. The rest of its events are whole.",
     "unreadable_line": "The files are kept in unreadable/ in the data directory. Upgrade turnmeter and import them.",
     "read_only": "Point TURNMETER_DIR at a directory that the program may write to.",
+    "not_sent": "They were refused, or outgrew a sender's memory. Give each sender a writable TURNMETER_DIR.",
     "disk_full": "Free some space, or point TURNMETER_DIR at a larger disk.",
 }
 
@@ -21,9 +23,17 @@ def gaps(summary: Summary) -> Iterator[Finding]:
     if not store.has("gap") or summary.is_one_conversation:  # a gap belongs to no turn
         return
     for row in store.query(
-        'SELECT kind, reason, sum("count") AS missing FROM gap_events GROUP BY kind, reason ORDER BY kind, reason'
+        'SELECT kind, reason, sum("count") AS missing FROM gap_events GROUP BY kind, reason'
+        ' HAVING sum("count") > 0 ORDER BY kind, reason'
     ):
-        if row["kind"] == "lost":
+        if row["reason"] == SENDER_SILENT:
+            yield Finding(
+                rule="lost_events",
+                title=f"{counted(row['missing'], 'sender')} fell silent, perhaps with events unsent",
+                evidence="It was killed, or cannot reach this server. Until it is back, every total is a lower bound.",
+                fix="Stop containers with SIGTERM, or keep their TURNMETER_DIR on a volume that outlasts a restart.",
+            )
+        elif row["kind"] == "lost":
             yield Finding(
                 rule="lost_events",
                 title=f"{counted(row['missing'], 'event')} could not be recorded or read",

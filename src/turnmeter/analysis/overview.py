@@ -101,7 +101,7 @@ def _totals(summary: Summary, found: list[Finding]) -> Row:
         "earliest_s": min((group.earliest_s for group in summary.calls), default=None),
         "latest_s": max((group.latest_s for group in summary.calls), default=None),
     } | summary.totals
-    if any(finding.rule == "not_observed" for finding in gaps(summary)):
+    if any(gaps(summary)):
         totals |= {"cost_usd": totals["cost_usd"] or None, "cost_missing": True}
     return totals
 

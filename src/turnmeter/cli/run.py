@@ -9,6 +9,7 @@ from turnmeter import launch, segments, settings
 from turnmeter.budgets import Budget, configured_budgets
 from turnmeter.cli.limits import alert_only_option, budget_options
 from turnmeter.errors import TurnmeterError
+from turnmeter.otlp.options import configured
 from turnmeter.secret import secret_for_run
 
 
@@ -23,8 +24,14 @@ def command(program: tuple[str, ...], proxy: bool, budget: Budget | None, quiet:
     _check_settings()
     run_id = segments.new_run_id()
     proxying = _proxy(budget, run_id) if proxy else nullcontext({})
-    with proxying as base_urls, NamedTemporaryFile(prefix="turnmeter-") as state, secret_for_run() as secret:
+    with (
+        _exporting() as exporting,
+        proxying as base_urls,
+        NamedTemporaryFile(prefix="turnmeter-") as state,
+        secret_for_run() as secret,
+    ):
         environment = launch.environment(run_id, budget) | base_urls | secret | {"TURNMETER_STATE_FILE": state.name}
+        environment |= exporting
         try:
             status = launch.run(program, environment)
         except OSError as error:
@@ -43,12 +50,19 @@ def _check_settings() -> None:
     """A mistake is told before the program starts, since inside it we could only warn and record nothing."""
     configured_budgets()
     if settings.settings_file():
-        from turnmeter.otlp.options import configured
         from turnmeter.prices import PriceList
         from turnmeter.recorder.live import recorder
 
-        for read in (recorder.alerts.configure, configured, PriceList.from_settings):
+        for read in (recorder.alerts.configure, PriceList.from_settings):
             read()
+
+
+def _exporting() -> AbstractContextManager[dict[str, str]]:
+    if not (url := (options := configured()).endpoint):
+        return nullcontext({})
+    from turnmeter.recorder.export.spans import sending_leftovers
+
+    return sending_leftovers(url, options)
 
 
 def _proxy(budget: Budget | None, run_id: str) -> AbstractContextManager[dict[str, str]]:

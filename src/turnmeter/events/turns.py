@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from turnmeter.events.base import Event, TurnEvent, asks
 
 Limit = Literal["calls", "tokens", "usd", "seconds"]
+SENDER_SILENT = "sender_silent"  # a gap that counts senders. A count of -1 takes one back.
 
 
 class Turn(TurnEvent, kw_only=True, tag="turn"):

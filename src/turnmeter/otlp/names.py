@@ -6,6 +6,11 @@ https://ai-sdk.dev/docs/ai-sdk-core/telemetry, https://docs.spring.io/spring-ai/
 https://code.claude.com/docs/en/monitoring-usage and https://github.com/openai/codex/pull/19432
 """
 
+# The live exporter names itself in the first header, and in the second once it has no more to send. A receiver that
+# answers with the first is sent a request this often, though it be empty.
+SENDER_HEADER, SENDER_DONE_HEADER = "turnmeter-sender", "turnmeter-sender-done"
+HEARTBEAT_SECONDS = 15
+
 _USAGE, _COUNT = "gen_ai.usage.", "llm.token_count."
 
 # By the fields of Usage.

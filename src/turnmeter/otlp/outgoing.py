@@ -1,4 +1,4 @@
-"""Turns, calls and tool runs as spans in the GenAI conventions, in OTLP's JSON."""
+"""Events as spans, in OTLP's JSON. Turns, calls and tool runs follow the GenAI conventions."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_hexdigest, xxh3_128_hexdigest
 
+from turnmeter.events.base import Event, TurnEvent
 from turnmeter.events.calls import Call
 from turnmeter.events.turns import ToolRun, Turn
 from turnmeter.otlp.names import ATTRIBUTES, COUNTS, OPERATIONS, PROVIDER_HOSTS
 from turnmeter.segments import encode_line
 
-Spanned = Call | ToolRun | Turn
 Span = dict[str, Any]
 
 SPANS_PER_REQUEST = 1000
@@ -20,8 +20,10 @@ _INTERNAL, _CLIENT, _ERROR = 1, 3, 2
 _WRITTEN = {fact: names[0] for fact, names in ATTRIBUTES.items()}
 
 
-def span_of(event: Spanned, more: Mapping[str, object] | None = None, *, inferred_turns: bool = False) -> Span:
+def span_of(event: Event, more: Mapping[str, object] | None = None, *, inferred_turns: bool = False) -> Span:
     """`more` is keyed by fact or by attribute. `inferred_turns` says that those get spans too, to be nested under."""
+    if not isinstance(event, Call | ToolRun | Turn):
+        return _carrier(event, inferred_turns)
     if isinstance(event, Call):
         operation, subject, facts = OPERATIONS["embedding" if event.embedding else "call"][0], event.model, _call(event)
     elif isinstance(event, ToolRun):
@@ -36,13 +38,9 @@ def span_of(event: Spanned, more: Mapping[str, object] | None = None, *, inferre
         facts["error_type"] = str(facts.get("status") or "_OTHER")
     facts["event"] = encode_line(event)[:-1].decode()
     facts |= more or {}
-    root_turn_id = event.outer_turn_ids[0] if event.outer_turn_ids else event.turn_id
-    started_ns = round(event.started_at * 1e6) * 1000
+    started_ns = _started_ns(event)
     return {
-        # Ids follow from the events, so every process and every export gives a turn the same trace.
-        "traceId": event.trace_id or xxh3_128_hexdigest((root_turn_id or event.event_id).encode()),
-        "spanId": event.span_id or _span_id(event.turn_id if _is_first_end(event) else event.event_id),
-        "parentSpanId": event.parent_span_id or _span_id(_turn_above(event, inferred_turns)),
+        **_ids(event, inferred_turns),
         "name": f"{operation} {subject}" if subject else operation,
         "kind": _CLIENT if isinstance(event, Call) else _INTERNAL,
         "startTimeUnixNano": str(started_ns),
@@ -50,6 +48,34 @@ def span_of(event: Spanned, more: Mapping[str, object] | None = None, *, inferre
         "attributes": _attributes(facts),
         "status": {"code": _ERROR} if failed else {},
     }
+
+
+def _carrier(event: Event, inferred_turns: bool) -> Span:
+    """A span of no length for an event that the conventions have no word for, such as a catalog or a breach."""
+    placed = event if isinstance(event, TurnEvent) else TurnEvent(event_id=event.event_id, started_at=0)
+    return {
+        **_ids(placed, inferred_turns),
+        "name": f"turnmeter.{event.__struct_config__.tag}",
+        "kind": _INTERNAL,
+        "startTimeUnixNano": str(_started_ns(event)),
+        "endTimeUnixNano": str(_started_ns(event)),
+        "attributes": _attributes({"event": encode_line(event)[:-1].decode()}),
+        "status": {},
+    }
+
+
+def _ids(event: TurnEvent, inferred_turns: bool) -> dict[str, str]:
+    """They follow from the events, so every process and every export gives a turn the same trace."""
+    root_turn_id = event.outer_turn_ids[0] if event.outer_turn_ids else event.turn_id
+    return {
+        "traceId": event.trace_id or xxh3_128_hexdigest((root_turn_id or event.event_id).encode()),
+        "spanId": event.span_id or _span_id(event.turn_id if _is_first_end(event) else event.event_id),
+        "parentSpanId": event.parent_span_id or _span_id(_turn_above(event, inferred_turns)),
+    }
+
+
+def _started_ns(event: Event) -> int:
+    return round(event.started_at * 1e6) * 1000
 
 
 def request_of(spans: list[Span], resource: Mapping[str, object]) -> bytes:
@@ -81,11 +107,11 @@ def _call(call: Call) -> dict[str, object]:
     }
 
 
-def _is_first_end(event: Spanned) -> bool:
+def _is_first_end(event: TurnEvent) -> bool:
     return isinstance(event, Turn) and event.resumes is None
 
 
-def _turn_above(event: Spanned, inferred_turns: bool) -> str | None:
+def _turn_above(event: TurnEvent, inferred_turns: bool) -> str | None:
     if event.span_id:  # it keeps the place that its sender gave it
         return None
     if isinstance(event, Turn):

@@ -2,12 +2,13 @@
 
 A counter gains what each day's sum has risen by since the last reading, so old days can vanish without hiding new
 calls. It is saved, since Prometheus would take a restart at a lower value for a burst of that size.
+Prometheus sees no rise in a series' first sample, so a new series stands at zero until it has had time to be scraped.
 """
 
 import logging
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +23,8 @@ from turnmeter.segments import create_directory, segment_directory
 from turnmeter.store import Store
 from turnmeter.store.snapshot import place_name
 
+NEW_SERIES_SECONDS = 60  # Prometheus's default interval, and the longest in common use
+
 _log = logging.getLogger("turnmeter")
 
 
@@ -29,10 +32,12 @@ class _Counter(msgspec.Struct):
     series: Series
     total: float
     last_seen: dict[int, float]
+    shown_from_s: float = 0  # while it is new
 
 
 class Counters:
-    def __init__(self, root: Path, clickhouse: str | None = None) -> None:
+    def __init__(self, root: Path, clickhouse: str | None = None, clock: Callable[[], float] = time.time) -> None:
+        self._clock = clock
         self._root = root
         self._clickhouse = clickhouse
         own = f"-{xxh3_64_hexdigest(place_name(root, clickhouse).encode())}" if clickhouse else ""
@@ -58,13 +63,13 @@ class Counters:
         totals: dict[str, dict[tuple[str, ...], dict[str, float]]] = {name: {} for name in METRICS}
         for counter in self._counters:
             metric, labels, part = counter.series
-            totals[metric].setdefault(labels, {})[part] = counter.total
+            totals[metric].setdefault(labels, {})[part] = 0 if counter.shown_from_s else counter.total
         yield from (_family(name, series) for name, series in totals.items())
         yield GaugeMetricFamily("turnmeter_read_success", "Whether the last read of the data worked.", self._succeeded)
         yield GaugeMetricFamily("turnmeter_read_timestamp_seconds", "When the data was last read.", self._read_at)
 
     def _advance(self) -> None:
-        now_s = time.time()
+        now_s = self._clock()
         before = {counter.series: counter for counter in self._counters}
         with Store.open(root=self._root, clickhouse=self._clickhouse) as store:
             sums = sums_by_day(store, before, now_s)
@@ -72,10 +77,13 @@ class Counters:
         if before and not self._clickhouse and not segment_directory(self._root).is_dir():
             raise TurnmeterError(f"{self._root} is gone")
         counters = []
+        # What the very first reading finds is history, and no rise.
+        new = _Counter(Series(""), 0, {}, now_s + NEW_SERIES_SECONDS if before else 0)
         for series in sorted({*before, *sums}):
-            old, days = before.get(series, _Counter(series, 0, {})), sums.get(series, {})
+            old, days = before.get(series, new), sums.get(series, {})
             rise = sum(max(value - old.last_seen.get(day, 0), 0) for day, value in days.items())
-            counters.append(_Counter(series, round(old.total + rise, 9), days))
+            shown_from_s = old.shown_from_s if old.shown_from_s > now_s else 0
+            counters.append(_Counter(series, round(old.total + rise, 9), days, shown_from_s))
         if counters != self._counters:
             self._counters = counters
             self._save()

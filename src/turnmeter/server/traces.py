@@ -4,11 +4,14 @@ import asyncio
 import gzip
 import os
 import threading
+import time
 import zlib
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 
 from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
@@ -17,6 +20,8 @@ from turnmeter import segments
 from turnmeter.errors import TurnmeterError
 from turnmeter.otlp import decoding
 from turnmeter.otlp.decoding import LARGEST_REQUEST
+from turnmeter.otlp.names import HEARTBEAT_SECONDS, SENDER_DONE_HEADER, SENDER_HEADER
+from turnmeter.server.senders import Senders
 from turnmeter.store.imports.otlp import in_spans
 
 _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
@@ -39,6 +44,14 @@ class _Receiver:
     def __init__(self, root: Path) -> None:
         self._segment = _Segment(root)
         self._slots = asyncio.Semaphore(_AT_ONCE)
+        self._senders = Senders(root, lambda gap: self._segment.append(segments.encode_line(gap)))
+        threading.Thread(target=self._watch_senders, daemon=True).start()
+
+    def _watch_senders(self) -> None:
+        while True:
+            time.sleep(HEARTBEAT_SECONDS)
+            with suppress(OSError), self._segment.lock:
+                self._senders.note_silences()
 
     async def receive(self, request: Request) -> Response:
         media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
@@ -48,12 +61,15 @@ class _Receiver:
                 raise _Refused(415, f"Send {_PROTOBUF} or {_JSON}, plain or with gzip.")
             body = await _body(request)
             async with self._slots:
-                damaged = await run_in_threadpool(self._store, body, media_type, encoding == "gzip")
+                damaged = await run_in_threadpool(self._store, body, media_type, encoding == "gzip", request.headers)
         except _Refused as refusal:
             return _refusal(media_type, *refusal.args)
-        return _acknowledgement(media_type, damaged)
+        response = _acknowledgement(media_type, damaged)
+        if SENDER_HEADER in request.headers:
+            response.headers[SENDER_HEADER] = "tracked"
+        return response
 
-    def _store(self, body: bytes, media_type: str, gzipped: bool) -> int:
+    def _store(self, body: bytes, media_type: str, gzipped: bool, headers: Headers) -> int:
         try:
             events = list(in_spans(_DECODERS[media_type](_gunzip(body) if gzipped else body)))
         except TurnmeterError as error:
@@ -62,6 +78,10 @@ class _Receiver:
         try:
             if lines:
                 self._segment.append(b"".join(lines))
+            if sender := headers.get(SENDER_HEADER) or headers.get(SENDER_DONE_HEADER):
+                run_id = next((event.run_id for event in reversed(events) if event), None)
+                with self._segment.lock:
+                    self._senders.heard(sender, run_id, done=SENDER_DONE_HEADER in headers)
         except OSError as error:  # on a 503, the sender keeps the batch and tries again
             raise _Refused(503, f"The batch could not be written: {error.strerror}.") from None
         return len(events) - len(lines)
@@ -72,11 +92,11 @@ class _Segment:
 
     def __init__(self, root: Path) -> None:
         self._root = root
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
         self._open: tuple[int, threading.Timer] | None = None
 
     def append(self, lines: bytes) -> None:
-        with self._lock:
+        with self.lock:
             if self._open and os.fstat(self._open[0]).st_nlink == 0:  # the directory was deleted, to start afresh
                 self.close()
             if self._open is None:
@@ -96,7 +116,7 @@ class _Segment:
                 self.close()
 
     def close(self) -> None:
-        with self._lock:
+        with self.lock:
             if self._open:
                 (descriptor, timer), self._open = self._open, None
                 timer.cancel()

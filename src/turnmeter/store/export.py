@@ -12,11 +12,9 @@ from turnmeter.store.filter import Filter
 from turnmeter.store.scratch import scratch_directory
 from turnmeter.store.snapshot import Store, explained
 
-_RETRY_WAITS_S = (0.5, 1.0, 2.0)
-
 
 def to_endpoint(url: str, filter: Filter, clickhouse: str | None = None) -> int:
-    endpoint = Endpoint(url, _RETRY_WAITS_S)
+    endpoint = Endpoint(url)
     with explained(), scratch_directory() as scratch:
         with Store.open(filter, clickhouse=clickhouse) as store:
             spans = Spans(store, scratch)

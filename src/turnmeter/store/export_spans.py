@@ -1,4 +1,4 @@
-"""The selected turns, calls and tool runs as OTLP spans, for a file or an endpoint."""
+"""The selected events as OTLP spans, for a file or an endpoint."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -30,6 +30,13 @@ _UNENDED = """
     ) AS members ON members.turn_id = turns.turn_id
     WHERE NOT ended
 """
+# The events that the public views do not stand for, and where those that are not simply filtered come from.
+_OTHERS = {tag: kind for tag, kind in schema.TYPES.items() if kind not in (Turn, Call, Amendment, ToolRun)}
+_SOURCES = {
+    "catalog": "stored_catalog WHERE catalog_id IN (SELECT catalog_id FROM call_events)",
+    "delivery_update": "stored_delivery_update WHERE delivery_id IN (SELECT delivery_id FROM delivery_events)",
+    "gap": "gap_events WHERE reason <> 'empty_run'",
+}
 
 
 class Spans:
@@ -42,6 +49,7 @@ class Spans:
             "calls": f"SELECT {_fields('call')}, cost_usd FROM calls",
             "tool_runs": f"SELECT {_fields('tool_run')} FROM tool_runs",
         }
+        selects |= {tag: f"SELECT {_fields(tag)} FROM {_SOURCES.get(tag, f'{tag}_events')}" for tag in _OTHERS}
         self._scratch = scratch
         self.count = sum(copy(store, select, "jsonl", scratch / name) for name, select in selects.items())
 
@@ -54,7 +62,7 @@ class Spans:
         sent = rejected = 0
         for request, count in self._requests():
             try:
-                rejected += endpoint.send(request)
+                rejected += endpoint.send(request).rejected_spans
             except TurnmeterError as error:
                 raise TurnmeterError(f"{error} {sent:,} of {counted(self.count, 'span')} had been sent.") from None
             sent += count
@@ -78,6 +86,9 @@ class Spans:
             yield span_of(msgspec.convert(row, Call), more, inferred_turns=True)
         for row in self._rows("tool_runs"):
             yield span_of(msgspec.convert(row, ToolRun), inferred_turns=True)
+        for tag, kind in _OTHERS.items():
+            for row in self._rows(tag):
+                yield span_of(msgspec.convert(row, kind), inferred_turns=True)
 
     def _rows(self, name: str) -> Iterator[dict[str, Any]]:
         with (self._scratch / name).open("rb") as lines:

@@ -9,14 +9,14 @@ A delivery from a log with no times starts at 0. It counts as no older than the 
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from turnmeter.errors import TurnmeterError
 from turnmeter.locks import locked
-from turnmeter.segments import data_directory, segment_directory
+from turnmeter.segments import data_directory, segment_directory, unsent_directory
 from turnmeter.store import compaction, local, opening, parts, schema
 from turnmeter.store.engine import Engine, connect
 from turnmeter.store.lines import segments
@@ -69,6 +69,10 @@ def prune(before_s: float | None, max_bytes: int | None, *, dry_run: bool = Fals
                     break
             pruned.segment_bytes = sum(segment.path.stat().st_size for segment in segments(root))
     if pruned.events and not dry_run:
+        for link in unsent_directory(root).glob("*/*.jsonl"):  # or what was never sent would outlast its pruning
+            with suppress(OSError):
+                if link.stat().st_mtime < (pruned.before_s or 0):
+                    link.unlink()
         with Store.open(root=root):  # so that the cache forgets them too
             pass
     return pruned

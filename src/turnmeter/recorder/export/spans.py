@@ -1,55 +1,141 @@
-"""Sends turns, calls and tool runs as spans while the program runs, from a thread of ours."""
+"""The live exporter: a thread of ours that sends each event soon after it is written, and waits out any outage."""
 
 import atexit
+import os
+import time
+from _thread import LockType, allocate_lock, start_new_thread
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from queue import Empty, SimpleQueue
 
-from turnmeter.errors import TurnmeterError
+from turnmeter import segments
 from turnmeter.events.base import Event
+from turnmeter.otlp.names import HEARTBEAT_SECONDS
 from turnmeter.otlp.options import Options, resource
-from turnmeter.otlp.outgoing import SPANS_PER_REQUEST, Spanned, request_of, span_of
-from turnmeter.otlp.sending import Endpoint
-from turnmeter.recorder.outbox import Outbox
+from turnmeter.otlp.sending import Endpoint, NotAccepted
+from turnmeter.recorder.export.backlog import Busy
+from turnmeter.recorder.export.sender import Sender
+from turnmeter.recorder.export.sigterm import before_termination
 from turnmeter.recorder.process import warn_once
 from turnmeter.recorder.writer import Writer
 
-_CAPACITY = 8192
+_LAUNCHER_VARIABLE = "TURNMETER_OTLP_LAUNCHER"  # set where `turnmeter run` will send what its program leaves
 _GATHER_SECONDS = 0.25  # a request costs far more than a span
-_RETRY_WAITS_S = (0.5,)
+_LONGEST_BACKOFF_SECONDS = 5.0
+_LONGEST_PAUSE_SECONDS = 3600.0
+_PATIENCE_SECONDS = 2.0  # at exit, with an endpoint that accepts nothing
+_FLUSH_SECONDS = 8.0  # at exit, in all. Docker kills after ten.
 
 
-class _Exporter:
-    def __init__(self, writer: Writer, url: str, options: Options) -> None:
-        self._writer = writer
-        self._endpoint, self._resource = Endpoint(url, _RETRY_WAITS_S), resource(options)
-        self._outbox = Outbox("otlp", self._deliver, _CAPACITY, SPANS_PER_REQUEST, _GATHER_SECONDS)
+class Exporter:
+    def __init__(self, url: str, options: Options) -> None:
+        self._endpoint, self._resource = Endpoint(url), resource(options)
+        self._process = 0
 
-    def take(self, event: Event) -> None:
-        if isinstance(event, Spanned):
-            self._outbox.put(event)
+    def start(self) -> None:
+        """Again in a forked child, which has no thread, and must not send its parent's memory."""
+        if self._process != os.getpid():
+            self._sender = Sender(self._endpoint, self._resource)
+            # The one kind of queue that a signal handler may use. A lock asks for a flush, and is released after it.
+            self._requests: SimpleQueue[LockType | None] = SimpleQueue()
+            self._is_woken = self._is_stopped = False
+            self._process = os.getpid()
+            with suppress(RuntimeError):  # at a limit on threads, or during shutdown
+                start_new_thread(self._work, ())  # imported with the queue, so gevent replaces both or neither
 
-    def _deliver(self, events: list[Spanned]) -> None:
-        resource = self._resource | {"turnmeter.dropped_spans": self._outbox.dropped or None}
-        try:
-            self._outbox.count_dropped(self._endpoint.send(request_of(list(map(span_of, events)), resource)))
-        except TurnmeterError as error:
-            self._outbox.count_dropped(len(events))
-            warn_once("otlp_failed", f"spans are being dropped, and counted: {error}")
+    def opened(self, segment: Path) -> None:
+        self.start()
+        self._sender.follow(segment)
 
-    def finish(self) -> None:
-        if lost := self._outbox.flush() + self._outbox.dropped:
-            advice = f"`turnmeter export URL --run {self._writer.run_id}` sends what was recorded"
-            warn_once("otlp_lost", f"spans that did not reach {self._endpoint.name}: {lost}; {advice}")
+    def wrote(self, event: Event, in_segment: bool) -> None:
+        self.start()
+        self._sender.note(event, in_segment)
+        if not self._is_woken:
+            self._is_woken = True
+            self._requests.put(None)
+
+    def flush(self) -> None:
+        """Wait for all to be sent, while the endpoint keeps accepting."""
+        if self._process != os.getpid():
+            return None
+        (done := allocate_lock()).acquire()
+        self._requests.put(done)
+        deadline = time.monotonic() + _FLUSH_SECONDS
+        while True:
+            accepted = self._sender.accepted_requests()
+            if done.acquire(timeout=_PATIENCE_SECONDS):
+                return None
+            if self._sender.accepted_requests() == accepted or time.monotonic() >= deadline:
+                advice = "`turnmeter export URL` sends all that is recorded"
+                return warn_once("otlp_lost", f"some events have not reached {self._endpoint.name}; {advice}")
+
+    def stop(self) -> None:
+        self.flush()
+        self._is_stopped = True
+        self._requests.put(None)
+
+    def _work(self) -> None:
+        flushes: list[LockType] = []
+        while not self._is_stopped:
+            is_idle = not self._wait(HEARTBEAT_SECONDS, flushes, until_woken=True)
+            pause_s, backoff_s = _GATHER_SECONDS, _GATHER_SECONDS
+            while not self._is_stopped:
+                self._wait(0 if flushes else pause_s, flushes)
+                self._is_woken = False
+                try:
+                    self._sender.send(heartbeat=is_idle, leaving=bool(flushes))
+                    break
+                except Busy:
+                    time.sleep(_GATHER_SECONDS / 5)
+                except NotAccepted as failure:
+                    warn_once("otlp_failed", f"events are kept until they can be sent: {failure}")
+                    time.sleep(min(failure.wait_s(_GATHER_SECONDS), _LONGEST_PAUSE_SECONDS))
+                    pause_s = failure.wait_s(backoff_s) - failure.retry_after_s
+                    backoff_s = min(2 * backoff_s, _LONGEST_BACKOFF_SECONDS)
+                except Exception as error:
+                    warn_once("otlp_failed", f"events could not be sent: {type(error).__name__}")
+                    time.sleep(_LONGEST_BACKOFF_SECONDS)
+            while flushes:
+                flushes.pop().release()
+
+    def _wait(self, seconds: float, flushes: list[LockType], until_woken: bool = False) -> bool:
+        """False if the time ran out. A flush ends any wait."""
+        deadline = time.monotonic() + seconds
+        with suppress(Empty):
+            while (request := self._requests.get(timeout=max(deadline - time.monotonic(), 0))) is None:
+                if until_woken:
+                    return True
+            flushes.append(request)
+            return True
+        return False
 
 
 @contextmanager
 def exporting(writer: Writer, url: str, options: Options) -> Iterator[None]:
-    exporter = _Exporter(writer, url, options)
-    writer.listeners.append(exporter.take)
-    atexit.register(exporter.finish)
+    exporter = writer.follower = Exporter(url, options)
+    exporter.start()
+    atexit.register(exporter.flush)
+    with ExitStack() as stack:
+        if _LAUNCHER_VARIABLE not in os.environ:
+            stack.enter_context(before_termination(exporter.flush))
+        try:
+            yield
+        finally:
+            writer.follower = None
+            atexit.unregister(exporter.flush)
+            exporter.stop()
+
+
+@contextmanager
+def sending_leftovers(url: str, options: Options) -> Iterator[dict[str, str]]:
+    """Around a program that may be killed. Yields the variables that tell it so."""
+    exporter, root = Exporter(url, options), segments.data_directory()
     try:
-        yield
-    finally:
-        writer.listeners.remove(exporter.take)
-        atexit.unregister(exporter.finish)
-        exporter.finish()
+        segments.create_directory(root)
+        has_segments = os.access(root, os.W_OK) and (os.environ.get("TURNMETER_SINK") or "file").lower() == "file"
+    except OSError:
+        has_segments = False
+    yield {_LAUNCHER_VARIABLE: "1"} if has_segments else {}
+    exporter.start()
+    exporter.stop()
