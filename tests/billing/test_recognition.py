@@ -14,11 +14,13 @@ from support.replies import EXCHANGES, SAID, chat, message, plain
 
 import turnmeter
 
-CONVERSATION = {"model": "gpt-4o", "messages": SAID}
+CONVERSATION = {"model": "gpt-4o", "max_tokens": 9, "messages": SAID}
 LOOK_ALIKES = [
     ("/rest/v1/messages", CONVERSATION),
     ("/rest/v1/messages", [CONVERSATION]),
     ("/api/v1/messages", CONVERSATION | {"owner": 7}),
+    ("/v1/messages", {"model": "gpt-4o", "messages": SAID}),
+    ("/v1/messages", CONVERSATION | {"messages": [*SAID, {"role": "assistant", "content": text("answer")}]}),
     ("/db/responses", {"model": "gpt-4o", "input": "hi"}),
     ("/rest/v1/embeddings", {"model": "m", "input": "hi", "embedding": [0.1]}),
     ("/v1/embeddings", {"content": "a chunk"}),
@@ -78,6 +80,17 @@ def test_a_budget_holds_at_a_gateway_that_only_fails(provider, recorded, path):
     with pytest.raises(turnmeter.BudgetExceeded), turnmeter.turn("loop", max_calls=2):
         [httpx2.post(provider.url + path, json=CONVERSATION) for _ in range(5)]
     assert recorded.column("error_type") == ["overloaded_error"] * 2
+
+
+def test_failures_before_a_gateways_first_answer_are_counted_once_it_answers(provider, recorded, data_dir):
+    provider.play(Raw([b"<h1>Bad gateway</h1>"], 502), plain({"message": "no"}, 429), plain({}, 404), plain(message()))
+    body = CONVERSATION | {"system": text("system")}
+    with turnmeter.turn("answer"):
+        for path in ("/llm/messages", "/llm/messages", "/db/messages", "/llm/messages"):
+            httpx2.post(provider.url + path, json=body)
+    calls = [(call["status"], call["cause"], call["turn_name"]) for call in recorded()]
+    assert calls == [(502, "first", "answer"), (429, "resend", "answer"), (200, "resend", "answer")]
+    assert_no_marker(stored_bytes(data_dir))
 
 
 @pytest.mark.parametrize(("path", "headers"), [("/gw/v1/messages", {}), ("/x/messages", {"anthropic-version": "1"})])

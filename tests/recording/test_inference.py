@@ -48,7 +48,7 @@ class Wire:
 
     def send(self, messages, reply, pause=0.01, status=200, command_at=0, **fields):
         self.now += pause
-        body = json.dumps({"model": "m", "messages": messages, **fields}).encode()
+        body = json.dumps({"model": "m", "max_tokens": 99, "messages": messages, **fields}).encode()
         caller = Caller() if self.proxied else Caller(None, "thread", self.requester, self.last, command_at)
         try:
             attempt = self.recorder.begin(ROUTE, "host", {}, body, caller)

@@ -60,6 +60,29 @@ def test_a_typed_line_is_new_input_unless_it_only_confirms(provider, ask, record
     assert recorded.turns() == turns
 
 
+def test_each_line_of_piped_input_is_a_turn_whatever_it_looks_like(provider):
+    program = f"""
+import sys, urllib3
+history = []
+for line in sys.stdin:
+    history.append({{"role": "user", "content": line}})
+    reply = urllib3.request("POST", "{provider.url}/chat/completions", json={{"model": "m", "messages": history}})
+    history.append(reply.json()["choices"][0]["message"])
+    print(line, end="")
+"""
+    provider.play(Say("```bash\nls\n```"))
+    lines = f"List them\nOutput: {'é' * 9000}\nExit code 1\nThat is not valid JSON"
+    assert cli("run", "-q", "--max-calls", 1, "--", sys.executable, "-c", program, input=lines).stdout == lines
+    assert values("SELECT calls FROM turns") == [(1,)] * 4
+
+
+@pytest.mark.parametrize(("said", "turns"), [("That file is missing.", 2), ("I will look.\nLIST[docs]", 1)])
+def test_output_from_a_file_or_list_is_new_input_after_a_reply_that_asks_for_none(provider, ask, recorded, said, turns):
+    provider.play(Say(said))
+    ask("Explain my logs", ask("Explain my logs"), "Output: no such file")
+    assert len(recorded.turns()) == turns
+
+
 @pytest.mark.parametrize("where", ["here", "pool", "task"])
 def test_calls_made_in_a_tool_spend_from_the_turn_that_waits_for_it(provider, ask, three_calls_a_turn, recorded, where):
     def weather():

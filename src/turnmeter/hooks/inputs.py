@@ -7,7 +7,7 @@ import sys
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from io import TextIOWrapper
+from io import BufferedReader, TextIOWrapper
 from types import ModuleType
 from typing import Any
 
@@ -90,14 +90,30 @@ def _get_async(original: Function) -> Function:
 
 def hook_builtins(builtins: ModuleType) -> None:
     hook_prompt(builtins, "input")
-    if type(stdin := sys.stdin) is TextIOWrapper:  # iterating over it bypasses any patch
-        vars(stdin)["readline"] = enclose(stdin.readline, _reading, _typed)
-        undo.append(partial(vars(stdin).pop, "readline", None))
+    if type(stdin := sys.stdin) is TextIOWrapper:
+        _shadow(stdin, "readline", enclose(stdin.readline, _reading, _typed))
+        if type(stdin.buffer) is BufferedReader:
+            _shadow(stdin.buffer, "read1", partial(_read_one_line, stdin.buffer))
+
+
+def _shadow(owner: object, name: str, method: Function) -> None:
+    vars(owner)[name] = method
+    undo.append(partial(vars(owner).pop, name, None))
+
+
+def _read_one_line(buffer: BufferedReader, size: int = -1, /) -> bytes:
+    """`for line in sys.stdin` bypasses any patch of stdin. Given a line at a time, it must come back here for each."""
+    waiting = buffer.peek() if size else b""
+    end = waiting.find(b"\n") + 1 or len(waiting)
+    if line := buffer.read(end if size < 0 else min(end, size)):
+        _typed(None, line.decode("latin-1"))
+    return line
 
 
 def hook_queue(queue: ModuleType) -> None:
-    patch(queue.Queue, "put", _put)
-    patch(queue.Queue, "get", _get)
+    if queue.Queue.__module__ == "queue":  # gevent puts a compiled class in its place
+        patch(queue.Queue, "put", _put)
+        patch(queue.Queue, "get", _get)
 
 
 def hook_asyncio_queue(queues: ModuleType) -> None:

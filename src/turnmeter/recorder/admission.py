@@ -38,7 +38,7 @@ class Admission:
         agent = scope.agent if scope else None
         step = attempt.step = self._measure(call, request, prompt, caller)
         with self._turns.lock:
-            now = self._turns.clock.monotonic()
+            now = attempt.started or self._turns.clock.monotonic()  # one that was in doubt has been sent already
             why = self._causes.explain(step, prompt, caller, headers, now)
             why = (self._place_opening if why is FIRST else self._place)(step, prompt, caller, why, now)
             turn, earlier = step.turn, why.after

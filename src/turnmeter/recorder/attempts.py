@@ -1,6 +1,7 @@
 """One attempt, from its request to its event. Nothing here raises, and each way of finishing may be called again."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 from msgspec import Struct
 
@@ -139,8 +140,8 @@ class Attempt(Struct, gc=False, eq=False):
                 self._uncount()
             elif call.api in NO_CALLS:
                 self._late_bills.take(self.request, call, reply)
-            elif self.doubt and not self._resolve(self.doubt, reply):
-                self._uncount()
+            elif self.doubt:
+                self._resolve(self.doubt, reply, partial(self._record_doubted, self.doubt, reply, asked, now))
             else:
                 self._record(reply, asked, now)
         except Exception as error:
@@ -156,13 +157,25 @@ class Attempt(Struct, gc=False, eq=False):
             self._judge(reply, "error", None)
         self._record(reply, asked, now)
 
-    def _resolve(self, doubt: Doubt, reply: Reply) -> bool:
+    def _resolve(self, doubt: Doubt, reply: Reply, record: Callable[[], None]) -> None:
+        status, endpoints = self.call.status, self._endpoints
         with self._turns.lock:
-            is_call = self._endpoints.resolve(doubt, self.call, reply)
-        if is_call and doubt.admit:
+            is_call = endpoints.resolve(doubt, self.call, reply)
+            if not is_call and (status is None or status >= 400):
+                endpoints.hold(doubt, record)
+            earlier = endpoints.proven_failures()
+        for record_earlier in earlier:
+            record_earlier()
+        if is_call:
+            record()
+        else:
+            self._uncount()
+
+    def _record_doubted(self, doubt: Doubt, reply: Reply, asked: str | None, ended: float) -> None:
+        if doubt.admit:
             self.request.unasked = True  # it is too late to refuse it
             doubt.admit(self)
-        return is_call
+        self._record(reply, asked, ended)
 
     def _record(self, reply: Reply, asked: str | None, now: float) -> None:
         call = self.call

@@ -59,7 +59,8 @@ class Recorder:
             is_known = route.telling == DISTINCTIVE or self._endpoints.is_model.get((host, route.path))
             if is_known and not (request.unread and body):
                 return self.begin_read(request, prompt, host, headers, caller)
-            evidence = weigh(route, host, headers, body, request)
+            is_vouched_for = self.libraries.vouch_for(headers)
+            evidence = Evidence.CERTAIN if is_vouched_for else weigh(route, host, headers, body, request)
             return self._begin_unproven(request, prompt, (host, route.path), evidence, headers, caller)
         except BudgetExceeded:
             raise
@@ -87,7 +88,8 @@ class Recorder:
         elif request.api == UNMETERED:
             return None
         else:
-            doubt = Doubt(endpoint, evidence, partial(self._admit, prompt=prompt, headers=headers, caller=caller))
+            admit = partial(self._admit, prompt=prompt, headers=headers, caller=caller)
+            doubt = Doubt(endpoint, evidence, admit, sum(prompt.chars) + len(request.tools))
         return self.begin_read(request, prompt, endpoint[0], headers, caller, doubt)
 
     def begin_read(
@@ -130,11 +132,11 @@ class Recorder:
             attempt.cancel()
         with self.lock:
             self._conversations.clear()
-            self._endpoints.is_model.clear()
-            self._endpoints.served.clear()
+            self._endpoints.clear()
 
     def disown_parent(self) -> None:
         """In a forked child: the lock, the segment and the calls in flight are the parent's."""
         self.lock._at_fork_reinit()  # type: ignore[attr-defined]
         self._in_flight.clear()
+        self._endpoints.failures.clear()
         self.writer.forget_segment()

@@ -1,5 +1,6 @@
 """What can be known of a library. Each one's file in `hooks/libraries` fills it in."""
 
+import re
 from collections.abc import Callable, Mapping
 from types import ModuleType
 
@@ -38,6 +39,7 @@ class Library(Struct, frozen=True, kw_only=True):
     tried: str  # the versions
     hooks: dict[str, Callable[[ModuleType], None]] = {}  # by the module whose import each one awaits
     layers: tuple[Layer, ...] = ()
+    user_agent: str | None = None  # a pattern for that of its requests to models, which vouches for them at any host
     answer_tools: tuple[str, ...] = ()  # prefixes of the tools through which it takes a structured answer
     acceptances: tuple[str, ...] = ()  # how the result opens when it has accepted one
     read_marks: Callable[[Mapping[str, str]], Marks | None] | None = None
@@ -61,6 +63,10 @@ class Libraries:
                 self.openings += tuple(opening for layer in library.layers for opening in layer.openings)
                 self.answer_tools += library.answer_tools
                 self.acceptances += library.acceptances
+
+    def vouch_for(self, headers: Mapping[str, str]) -> bool:
+        user_agent = headers.get("user-agent", "")
+        return any(each.user_agent and re.search(each.user_agent, user_agent) for each in self._known)
 
     def asking_again_with(self, text: str) -> str | None:
         worded = (layer for layer in self._layers if text.startswith(layer.openings) and layer.proof in text)

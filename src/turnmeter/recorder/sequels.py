@@ -187,7 +187,14 @@ class Sequel(Struct, gc=False):
         is_typed = self._has_new_requester() and not self._in_one_turn()
         if is_typed or (command is None and (signs.is_question(reply) or self._is_in_input_markup(last.text))):
             return Why("first", self.earlier)
+        is_programs = command or signs.markup(last.text) or self._in_one_turn() or self._has_run()
+        if not is_programs and signs.is_final(reply):
+            return Why("first", self.earlier)  # output that someone has pasted, or the next line of a batch
         return Why("tool_result", self.earlier, exchange=(reply, last.text))
+
+    def _has_run(self) -> bool:
+        """A subprocess has been started since the reply."""
+        return self.earlier is not None and self.caller.command_at >= self.earlier.ended
 
     def _reply(self) -> str:
         return "".join([part.text for part in self.prompt.reply if part.kind == REPLY])
@@ -196,7 +203,7 @@ class Sequel(Struct, gc=False):
         """The reply held a command, and this unlabelled text has come of it."""
         if not signs.may_call(reply := self._reply()):
             return False
-        ran = self.caller.command_at >= earlier.ended
+        ran = self._has_run()
         as_before = earlier.runs_commands or earlier.last_input == self.step.last_input
         if not (ran or as_before) and (signs.is_prose(text) or not self._by_program()):
             return False

@@ -100,6 +100,12 @@ def is_prose(text: str) -> bool:
     return _pattern("prose").match(text[:_OPENING_CHARS].strip()) is not None
 
 
+def is_final(reply: str) -> bool:
+    """It is plain text that ends with a sentence, and so has no place for a command."""
+    last = reply.rstrip().rpartition("\n")[2]
+    return last.endswith((".", "!", "\u3002")) and is_prose(last) and not may_call(reply)
+
+
 def template(text: str) -> str:
     """What is left of its opening without the numbers."""
     return re.sub(r"\d+", "", text[:_OPENING_CHARS])

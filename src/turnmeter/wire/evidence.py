@@ -9,14 +9,14 @@ from msgspec.json import Decoder
 
 from turnmeter.wire.framing import UNREADABLE
 from turnmeter.wire.reply import Reply
-from turnmeter.wire.request import Request
+from turnmeter.wire.request import REPLY, Request
 from turnmeter.wire.routes import CONVENTIONAL, DISTINCTIVE, UNMETERED, Route
 
 
 class Evidence(IntEnum):
     WEAK = 0  # it only has some fields of a call
     SHAPED = 1  # it names a model, and has no field that calls lack
-    LIKELY = 2  # and its path is where providers serve that API
+    LIKELY = 2  # and it asks for an answer, on a path where providers serve that API
     CERTAIN = 3  # a provider's host or SDK, or a path that no other service has
 
 
@@ -25,9 +25,10 @@ _is_provider = re.compile(
     r"|(?:[\w-]+-)?(?:aiplatform|generativelanguage)\.(?:\w+\.rep\.)?googleapis\.com|bedrock[\w-]*\.[\w.-]+"
     r"|.+\.(?:openai|services\.ai)\.azure\.com|openrouter\.ai|ollama\.com|api\.(?:[\w.]+\.)?elevenlabs\.io"
 ).fullmatch
+# Providers' own. Other clients are named in their files in hooks/libraries.
 _is_sdk = re.compile(
     r"(?:Async)?(?:Azure)?(?:OpenAI|Anthropic|Groq|Cerebras|Together)\w*/|google-genai-sdk/|ollama-(?:python|js)/"
-    r"|(?:cohere|litellm|elevenlabs|ai-sdk)/|mistral-client-|Agents/Python|^codex[\w-]*/"
+    r"|(?:cohere|elevenlabs)/|mistral-client-"
 ).search
 _SDK_HEADERS = ("anthropic-version", "xi-api-key")
 _BEDROCK_SIGNATURE = "/bedrock/aws4_request"
@@ -63,7 +64,14 @@ def weigh(route: Route, host: str | None, headers: Mapping[str, str], body: byte
     if not (names_a_model and fields.keys() <= _CALL_FIELDS):
         return Evidence.WEAK
     conventional = _is_bedrock_id(route.model or "") if "bedrock" in route.api else _is_conventional(route.path)
-    return Evidence.LIKELY if route.telling >= CONVENTIONAL and conventional else Evidence.SHAPED
+    is_likely = route.telling >= CONVENTIONAL and conventional and not _may_be_a_record(route, request)
+    return Evidence.LIKELY if is_likely else Evidence.SHAPED
+
+
+def _may_be_a_record(route: Route, request: Request) -> bool:
+    """A chat that is being saved ends with its answer, and lacks the `max_tokens` that Anthropic's API requires."""
+    is_answered = bool(request.parts) and request.parts[-1].kind >= REPLY
+    return is_answered or (route.path.endswith("/messages") and request.max_output_tokens is None)
 
 
 def confirms(evidence: Evidence, status: int | None, reply: Reply, stream: bool) -> bool:

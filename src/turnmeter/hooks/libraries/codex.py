@@ -34,5 +34,8 @@ def _read_marks(headers: Mapping[str, str]) -> Marks | None:
 
 _SETTING = "request_max_retries and stream_max_retries in Codex's model provider"
 LIBRARY = Library(
-    tried="0.177", layers=(Layer("codex", "resend", _SETTING, user_agent="codex"),), read_marks=_read_marks
+    tried="0.177",
+    user_agent=r"^codex[\w-]*/",
+    layers=(Layer("codex", "resend", _SETTING, user_agent="codex"),),
+    read_marks=_read_marks,
 )

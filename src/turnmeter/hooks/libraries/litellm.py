@@ -50,6 +50,7 @@ def _hook_rust(runtime: ModuleType) -> None:
 
 LIBRARY = Library(
     tried="1.81, 1.115 and 1.116",
+    user_agent="litellm/",
     hooks={"litellm": _hook, "litellm.router_rust.core": _hook_router, "litellm.rust_bridge.runtime": _hook_rust},
     layers=(
         Layer("litellm", "resend", "litellm's num_retries", ("litellm",), precedence=1),

@@ -59,6 +59,7 @@ _RETRY = "agents.run_internal.model_retry"
 _SETTING = "max_retries in the Agents SDK's ModelRetrySettings"
 LIBRARY = Library(
     tried="0.30",
+    user_agent="Agents/Python",
     hooks={"agents.run": _hook, _RETRY: lambda retry: before(retry, "_sleep_for_retry", before_backoff)},
     layers=(
         Layer("openai-agents", "resend", _SETTING, (_RETRY,), precedence=4),
