@@ -49,7 +49,7 @@ def test_rejected_answers_stay_on_the_bill(last_is_valid):
     again = {"cause": "reask", "layer": "instructor"}
     end = turn(error_type=None if last_is_valid else "InstructorRetryException")
     found = report(call(0, (100, 10)), call(1, (130, 10), **again), call(2, (160, 10), **again), end)
-    [finding] = found.findings
+    [finding] = [each for each in found.findings if each.rule != "raised"]
     assert found.summary[0] == "390 tokens in, 30 out"
     assert "2 rejected answers used 230 tokens in, 20 out" in finding.evidence
     assert "inferred" in finding.evidence

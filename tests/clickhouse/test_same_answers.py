@@ -10,7 +10,6 @@ from support.events import T0, write
 
 from turnmeter import analysis
 from turnmeter.analysis import lists
-from turnmeter.analysis.anonymity import hide_names
 from turnmeter.analysis.comparison import compare
 from turnmeter.analysis.dashboard import dashboard, pictured_receipt
 from turnmeter.analysis.gate import check
@@ -43,7 +42,7 @@ READINGS = {
     "groups": lambda store: analysis.report(store.where(Filter(), Grouping("week", "model"))),
     "lists": lambda store: [lists.turns(store, "cost", 9), lists.sessions(store, "calls", 9)],
     "session": lambda store: analysis.receipt(store, "s3a0"),
-    "hidden names": lambda store: hide_names(analysis.report(store, ["team"]), store),
+    "hidden names": lambda store: analysis.report(store.anonymous(), ["team"]),
     "check": lambda store: check(store, BUDGETS),
     "check of failures": lambda store: check(store.where(Filter(turn="2cut")), BUDGETS),
     "compare": lambda store: [compare(store, "previous", "latest"), compare(store, "run2", "latest")],

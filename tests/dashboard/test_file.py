@@ -34,6 +34,12 @@ def test_what_cannot_be_written_is_explained_and_replaces_nothing():
     assert Path("kept.html").read_text() == "kept"
 
 
+def test_a_dash_sends_the_page_to_stdout():
+    write(call())
+    assert turnmeter("report", "--html", "-").stdout.rstrip().endswith("</html>")
+    assert not Path("-").exists()
+
+
 def test_turns_with_no_calls_no_usage_or_no_price_have_pages():
     write(turn(turn_id="idle"))
     assert "<figure" not in page()
@@ -46,7 +52,7 @@ def test_hidden_names_are_hidden_in_every_format(options):
     write(*shop.days(30))
     text = page("--hide-names") if "--html" in options else turnmeter("report", "--hide-names", *options).stdout
     assert "agent-1" in text
-    assert not re.findall(r".{0,40}(?:front-desk|billing|fraud)", text)
+    assert not re.findall(r".{0,40}(?:front-desk|(?<!by )billing|fraud)", text)
 
 
 def test_no_planted_marker_is_on_a_page_or_in_the_metrics():

@@ -35,6 +35,7 @@ def _retries():
     yield call(8, None, stream=True, new_input_chars=400, reply_chars=40, turn_id="uncounted")
     yield call(9, model="never-priced", turn_id="unpriced")
     yield call(9.5, stop_reason="model_context_window_exceeded", turn_id="full")
+    yield from (call(9.7, turn_id="crashed"), turn(9.7, turn_id="crashed", error_type="KeyError"))
     yield event(Gap, kind="not_observed", reason="litellm_rust")
 
 

@@ -11,10 +11,9 @@ from support.events import text, values, write
 from support.planted import assert_no_marker, stored_bytes
 
 from turnmeter import analysis
-from turnmeter.analysis.anonymity import hide_names
 from turnmeter.analysis.topics.team.replay import Policy, replay
 from turnmeter.errors import TurnmeterError
-from turnmeter.store import Store
+from turnmeter.store import Filter, Store
 from turnmeter.store.imports import import_file
 
 LOG = """message_id,sender,recipient,round,kind,chars,state,sent_at,answered_at
@@ -194,12 +193,21 @@ def test_a_healthy_team_has_no_findings():
     assert report().findings == []
 
 
+def test_one_agents_report_judges_each_message_by_all_its_copies():
+    copies = [f"{n},lead,coder,{'shown' if n else 'dropped'}\n{n},lead,tester,dropped" for n in range(10)]
+    load("\n".join(["message_id,sender,recipient,state", *copies]))
+    with Store.open(Filter(agent="tester")) as store:
+        [team] = rows(analysis.report(store, ["team"]), "teams")
+    assert [team[key] for key in ("deliveries", "dropped", "unseen_messages", "fan_out")] == [10, 10, 1, 2]
+
+
 def test_names_can_be_hidden_and_text_is_never_stored(data_dir):
     lines = [f"acme,merger,{n},hawk,owl,{n},dropped,PLANTED_kind was said,PLANTED_text" for n in range(6)]
     lines.append("acme,merger,9,ask who PLANTED it,owl,9,shown,notice,")
     load("\n".join(["team,run,message_id,sender,recipient,round,state,kind,text", *lines]))
     assert_no_marker(stored_bytes(data_dir))
-    printed, hidden = report(), hide_names(report())
+    with Store.open() as store:
+        printed, hidden = report(), analysis.report(store.anonymous(), ["team"])
     replayed = turnmeter("replay", "--cap", "owl=1", "--hide-names", "--json").stdout
     for name in ("acme", "merger", "hawk", "owl"):
         assert name in str(printed)

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from support import turnmeter as run
 from support.cache import CACHE_PRICES, cached, catalog, opening, picked, read_report
 from support.clients import ask, openai_client, user
 from support.events import call, event, write
@@ -59,6 +60,25 @@ def test_unused_tools_are_named_where_the_bill_is_mostly_output():
     write(*(cached(n, 9000, output=100_000, tool_calls=("used",), **DECLARING) for n in range(50)))
     output_usd = 50 * 500
     assert 0 < read_report("tools")[0]["unused_tools"].saving_usd < 0.02 * output_usd
+
+
+def test_each_agent_has_its_own_figures_though_they_share_a_catalog():
+    write(catalog(read=3000, send=1000))
+    for agent, used, calls in (("reader", "read", 50), ("sender", "send", 50), ("rare", "read", 2)):
+        own = {"agent": agent, "turn_id": agent, "conversation_id": agent, "tool_calls": (used,)}
+        write(*(cached(n, 9000, **own, **DECLARING) for n in range(calls)))
+    findings, tables = read_report("tools")
+    assert picked(tables["tool_weights"], "agent tool tokens calls")[:4] == [
+        ("reader", "read", 3000, 50),
+        ("sender", "read", 3000, 0),
+        ("reader", "send", 1000, 0),
+        ("sender", "send", 1000, 50),
+    ]
+    assert "Never called: 3 of 6. Of those, 1 " in " ".join(run("report", "tools").stdout.split())
+    unused = findings["unused_tools"]
+    assert unused.title.startswith("2 tools")
+    assert "read: about 3,000 tokens a call, in up to 50 calls of sender. send: about 1,000" in unused.evidence
+    assert unused.saving_usd == pytest.approx(50 * 3 + 50 * 1)
 
 
 def test_a_call_is_undeclared_by_its_own_catalog_and_only_where_that_is_known():

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from functools import cache, cached_property, reduce
+from functools import cache, cached_property, partial, reduce
 from itertools import pairwise
 from math import hypot, inf, sqrt
 from operator import or_
@@ -66,7 +66,7 @@ class Savings:
 
     def bill(self, change: Change) -> Bill:
         if change not in self._bills:
-            self._bills[change] = replay(self.threads, change, cache(lambda id: self._catalog_share(change, id)))
+            self._bills[change] = replay(self.threads, change, cache(partial(self._catalog_share, change)))
         return self._bills[change]
 
     def of(self, change: Change) -> float | None:
@@ -110,7 +110,7 @@ class Savings:
         return self._store.query(f"""
             SELECT * FROM tool_weights
             WHERE calls = 0 AND tokens > 0 AND declared_in >= {_FEWEST_CALLS}
-            ORDER BY total_tokens DESC, tool
+            ORDER BY total_tokens DESC, tool, agent
         """)
 
     @cached_property
@@ -127,8 +127,9 @@ class Savings:
     def _replayed_usd(self) -> float:
         return _weighted_usd(self.calls)
 
-    def _catalog_share(self, change: Change, catalog_id: str | None) -> float:
-        unused = {row["tool"] for row in self.unused_tools} if "unused_tools" in change.fixes else set()
+    def _catalog_share(self, change: Change, catalog_id: str | None, agent: str | None) -> float:
+        rows = self.unused_tools if "unused_tools" in change.fixes else []
+        unused = {row["tool"] for row in rows if row["agent"] == agent}
         tools = self.declarations.get(catalog_id or "", []) if unused or change.dropped else []
         return max(1 - sum(share for tool, share in tools if tool in unused or change.drops(tool)), 0)
 

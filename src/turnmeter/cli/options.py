@@ -1,9 +1,6 @@
 """Options that reading commands share."""
 
-import re
-import time
 from collections.abc import Callable
-from datetime import UTC, datetime
 from functools import wraps
 from typing import Any
 
@@ -11,27 +8,23 @@ import click
 import msgspec
 
 from turnmeter import settings
+from turnmeter.errors import TurnmeterError
 from turnmeter.store import Filter
+from turnmeter.store.filter import parse_moment
 
 CLICKHOUSE_VARIABLE = "TURNMETER_CLICKHOUSE"
 
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-
 
 class Moment(click.ParamType):  # type: ignore[type-arg]  # generic only in the newest click
-    """A date, a time, or an age such as 2h, as seconds since the Unix epoch."""
+    """A date, a time, `now` or an age such as 2h, as seconds since the Unix epoch."""
 
     name = "time"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        text = str(value).strip()
-        if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.lower()):
-            return time.time() - float(age[1]) * _SECONDS[age[2]]
         try:
-            moment = datetime.fromisoformat(text)
-        except ValueError:
-            self.fail(f"{text!r} is not a date (2026-03-01), a time (2026-03-01T14:30) or an age (30m, 2h, 7d).")
-        return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+            return parse_moment(str(value))
+        except TurnmeterError as error:
+            self.fail(str(error))
 
 
 def _labels(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:

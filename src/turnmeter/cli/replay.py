@@ -1,6 +1,5 @@
 import click
 
-from turnmeter.analysis.anonymity import hide_names
 from turnmeter.analysis.topics.team.replay import Keep, Policy, replay
 from turnmeter.cli.options import clickhouse_option, filter_options
 from turnmeter.cli.output import emit, json_option, working
@@ -51,5 +50,5 @@ def command(
     cap = caps.pop("", None)
     policy = Policy(cap=cap, caps=caps, keep=keep, requests_first=requests_first, cuts=cuts)
     with working("Replaying"), Store.open(filter, clickhouse=clickhouse) as store:
-        report = replay(store, policy)
-    emit(hide_names(report) if hidden else report, as_json)
+        report = replay(store.anonymous() if hidden else store, policy)
+    emit(report, as_json)

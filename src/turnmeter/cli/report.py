@@ -3,7 +3,6 @@ from pathlib import Path
 import click
 
 from turnmeter import analysis
-from turnmeter.analysis.anonymity import hide_names, hide_names_in_pages
 from turnmeter.analysis.dashboard import dashboard
 from turnmeter.cli.options import clickhouse_option, filter_options
 from turnmeter.cli.output import emit, json_option, working
@@ -24,7 +23,11 @@ _RECEIPTS = 12
 @click.option("--by", multiple=True, metavar="GROUP", help=f"Group by {', '.join(GROUPS)} or label:KEY; may repeat.")
 @click.option("--hide-names", "hidden", is_flag=True, help="Number the agents and teams, in place of their names.")
 @json_option
-@click.option("--html", type=click.Path(dir_okay=False, path_type=Path), help="Write a page that opens offline.")
+@click.option(
+    "--html",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    help="Write a page that opens offline; - is stdout.",
+)
 def command(
     topics: tuple[str, ...],
     filter: Filter,
@@ -37,13 +40,12 @@ def command(
     """Say what to fix, and show the figures behind it. With no topic, report on all."""
     if html and as_json:
         raise click.UsageError("Give --html or --json, not both.")
-    with working("Reading"), Store.open(filter, Grouping(*by), clickhouse=clickhouse) as store:
+    with working("Reading"), Store.open(filter, Grouping(*by), clickhouse=clickhouse) as named:
+        store = named.anonymous() if hidden else named
         if html:
             pages = dashboard(store, topics, _RECEIPTS)
-            pages = hide_names_in_pages(pages, store) if hidden else pages
         else:
             report = analysis.report(store, topics)
-            report = hide_names(report, store) if hidden else report
     if html:
         _write(pages, html)
     else:
@@ -53,6 +55,9 @@ def command(
 def _write(pages: Dashboard, path: Path) -> None:
     from turnmeter.render.html import document
 
+    if str(path) == "-":
+        click.echo(document(pages).encode(), nl=False)
+        return
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(document(pages), encoding="utf-8")

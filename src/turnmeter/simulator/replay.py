@@ -28,10 +28,11 @@ class Bill(Struct):
     running_usd: list[float] = []  # the cost so far, after each thread
 
 
-def replay(
-    threads: Iterable[Thread], change: Change, catalog_share: Callable[[str | None], float] = lambda _: 1
-) -> Bill:
-    """`catalog_share` gives how much of each catalog the change keeps. Calls of unknown cost are left out."""
+CatalogShare = Callable[[str | None, str | None], float]  # how much a change keeps of a catalog, for an agent
+
+
+def replay(threads: Iterable[Thread], change: Change, catalog_share: CatalogShare = lambda id, agent: 1) -> Bill:
+    """Calls of unknown cost are left out."""
     bill, cap, mends = Bill(), cache(change.cap), cache(change.mends)
 
     def tokens_of(block: Block) -> float:
@@ -55,11 +56,11 @@ class _Replay:
         self._left = 0.0  # how much the last call that was sent left in the cache
         self._lasts_long = mends("probably_expired")
 
-    def run(self, catalog_share: Callable[[str | None], float]) -> None:
+    def run(self, catalog_share: CatalogShare) -> None:
         thread, prompt, change = self._thread, self._prompt, self._change
         last, most_read = None, inf
         for call, following in zip(thread, [*thread[1:], None], strict=True):
-            prompt.move_to(call, last, catalog_share(call.catalog_id))
+            prompt.move_to(call, last, catalog_share(call.catalog_id, call.agent))
             rules = cache_rules(change.model, None) if change.model else call.rules
             read, cached = self._use_cache(call, last, rules)
             read, last = min(read, most_read), call

@@ -1,8 +1,10 @@
 """Which events a reading covers, and how its tables are grouped."""
 
 import re
+import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 from turnmeter.errors import TurnmeterError
 from turnmeter.store.sql import literal
@@ -20,6 +22,23 @@ _PERIODS = {
     "month": ("{s}", "%Y-%m"),
 }
 GROUPS = (*_NAMES, *_PERIODS)
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_LAST_S = datetime.max.replace(microsecond=0, tzinfo=UTC).timestamp()
+
+
+def parse_moment(text: str) -> float:
+    """Seconds since the Unix epoch, which is also as far back as anything is recorded. With no zone, it is UTC."""
+    plain = text.strip().lower()
+    if plain == "now":
+        return time.time()
+    if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])(?: ago)?", plain):
+        return max(time.time() - float(age[1]) * _SECONDS[age[2]], 0)
+    try:
+        moment = datetime.fromisoformat(re.sub(r"\s*(utc|gmt)$", "", plain).upper())
+    except ValueError:
+        forms = "a date (2026-03-01), a time (2026-03-01T14:30), an age (30m, 2h, 7d) or now"
+        raise TurnmeterError(f"{text.strip()!r} is not {forms}.") from None
+    return min(max(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 0), _LAST_S)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 
 import duckdb
@@ -14,7 +15,9 @@ from turnmeter.errors import TurnmeterError
 from turnmeter.report import Row
 from turnmeter.segments import data_directory
 from turnmeter.store import opening, runs, schema
+from turnmeter.store.anonymity import AnonymousRecord
 from turnmeter.store.cache.build import Cache
+from turnmeter.store.cache.files import Files
 from turnmeter.store.damage import Damaged
 from turnmeter.store.engine import Result, connect
 from turnmeter.store.filter import LATEST_RUN, Filter, Grouping
@@ -30,6 +33,7 @@ class _Moment:
     root: Path
     cache: Cache
     damaged: list[Damaged]
+    aliases: dict[str, str] | None = None  # what stands for each agent, where names are hidden
     stores: dict[str, "Store"] = field(default_factory=dict)
 
 
@@ -39,7 +43,7 @@ class Store:
     def __init__(self, moment: _Moment, filter: Filter, grouping: Grouping) -> None:
         self.filter, self.grouping = filter, grouping
         self.place, self.damaged = moment.cache.events.record.place, moment.damaged
-        self._moment = moment
+        self.aliases, self._moment = moment.aliases, moment
         self._answers: dict[str, list[Row]] = {}
 
     @classmethod
@@ -72,6 +76,15 @@ class Store:
             filter = replace(filter, run=next(iter(self.recent_runs(*tags)), ""))
         grouping = self.grouping if grouping is None else grouping
         return self._moment.stores.setdefault(repr((filter, grouping)), Store(self._moment, filter, grouping))
+
+    def anonymous(self) -> "Store":
+        """The same selection, with numbers for the names of agents and teams. Its facts are built anew, in scratch."""
+        moment = self._moment
+        record = AnonymousRecord(moment.cache.events, self.filter)
+        engine = record.scope.engine
+        cache = Cache(record, Files(engine, Path(mkdtemp(dir=engine.scratch)), writable=True))
+        hidden = _Moment(moment.root, cache, moment.damaged, record.agents)
+        return Store(hidden, Filter(), Grouping()).where(record.filter, self.grouping)
 
     def query(self, sql: str, params: Mapping[str, Value] | None = None) -> list[Row]:
         """The rows of a query, with each parameter in place of its `$name`. Answers are remembered."""

@@ -7,7 +7,7 @@ from turnmeter.analysis.flagged import example, flagged
 from turnmeter.analysis.groups import counted_turns, group_table
 from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import CALLS, PREVIEW
-from turnmeter.report import Column, Finding, Row, Table, counted, figure
+from turnmeter.report import Column, Finding, Row, Table, counted, figure, listed
 
 _OUTPUT_CAPS = {
     "openai-chat": "max_completion_tokens",
@@ -20,6 +20,10 @@ _OUTPUT_CAPS = {
 }
 _OVERSHOT = "Work that was already under way passed it, and no further call was left to refuse."
 _LAST_CALL_FAILED = "SELECT * FROM notable_turns WHERE last_failed AND budget IS NULL"
+_RAISED = """
+    SELECT * FROM notable_turns
+    WHERE parent_turn_id IS NULL AND error_type <> 'BudgetExceeded' AND NOT last_failed AND budget IS NULL
+"""
 
 
 def ending(turn: Row) -> str | None:
@@ -75,10 +79,15 @@ def breaches(summary: Summary) -> Iterator[Finding]:
             max(spent) AS most_spent,
             round(sum(cost_usd), 9) AS cost_usd,
             bool_or(cost_missing) AS cost_missing,
-            max(turn_id) AS example_turn_id
-        FROM breaches
-        -- A turn that overshot and was then stopped is told of once.
-        WHERE NOT overshot OR turn_id NOT IN (SELECT turn_id FROM breaches WHERE stopped)
+            max(CASE WHEN place = 1 THEN turn_id END) AS example_turn_id
+        FROM (
+            SELECT *, row_number() OVER (
+                PARTITION BY "limit", allowed, stopped, overshot ORDER BY spent DESC NULLS LAST, turn_id
+            ) AS place
+            FROM breaches
+            -- A turn that overshot and was then stopped is told of once.
+            WHERE NOT overshot OR turn_id NOT IN (SELECT turn_id FROM breaches WHERE stopped)
+        )
         GROUP BY "limit", allowed, stopped, overshot
         ORDER BY "limit", allowed, stopped, overshot
     """):
@@ -129,6 +138,22 @@ def failures(summary: Summary) -> Iterator[Finding]:
         )
 
 
+def raised(summary: Summary) -> Iterator[Finding]:
+    """A turn that a budget stopped, or whose last call failed, has its own finding. A receipt says how it ended."""
+    if not summary.filter.turn and (found := flagged(summary.store, _RAISED, "started_at")):
+        errors = summary.store.query(f"SELECT error_type FROM ({_RAISED}) GROUP BY 1 ORDER BY count(*) DESC, 1")
+        yield Finding(
+            rule="raised",
+            title=f"{counted(found.turns, 'turn')} raised an exception",
+            evidence=f"{listed([row['error_type'] for row in errors])} ended the work, with no failed call to blame."
+            " The calls until then were still paid for.",
+            fix="Read the latest one's receipt for where it stopped, and the program's own log for why.",
+            cost_usd=found.cost_usd,
+            cost_missing=found.cost_missing,
+            turn_ids=found.turn_ids,
+        )
+
+
 def truncated(summary: Summary) -> Iterator[Finding]:
     for row in summary.sums_by("api", where=lambda call: call.capped):
         caps = [call.output_cap for call in summary.calls if call.api == row["api"] and call.output_cap is not None]
@@ -172,4 +197,4 @@ def cut_streams(summary: Summary) -> Iterator[Finding]:
         )
 
 
-RULES = (breaches, failures, truncated, full_windows, cut_streams)
+RULES = (breaches, failures, raised, truncated, full_windows, cut_streams)

@@ -118,10 +118,11 @@ def tool_weights(table: Table) -> Picture:
         bars(table, some, legend[use], orientation="h", width=0.62, y=_of(some, "lane"), x=_of(some, "tokens"))
         for use, some in by_use.items()
     ]
+    names = [key for key in ("agent", "tool") if any(column.key == key for column in table.columns)]
     layout = {
         "barmode": "overlay",
         "xaxis": axis("tokens a call"),
-        "yaxis": lanes([figure(r["tool"], "text") for r in rows]),
+        "yaxis": lanes([": ".join(str(row[key]) for key in names if row[key]) for row in rows]),
     }
     return Picture(traces, layout, legend, lanes_height(len(rows)) + 20, part_of(table, rows))
 

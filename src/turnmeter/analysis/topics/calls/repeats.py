@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from turnmeter.analysis.flagged import example
+from turnmeter.analysis.flagged import EXAMPLES, example
 from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import tokens_text
 from turnmeter.analysis.topics.calls import layers
@@ -32,7 +32,7 @@ def reasks(summary: Summary) -> Iterator[Finding]:
             cost_usd=row["cost_usd"],
             cost_missing=bool(row["cost_missing"]),
             time_ms=row["time_ms"],
-            turn_ids=example(row),
+            turn_ids=_worst_turns(summary, "reask", row["layer"]),
             **summary.savings.claim(
                 Change.fixing(f"reask:{row['layer'] or 'application'}" if notable[1:] else "reask")
             ),
@@ -53,7 +53,8 @@ def retries(summary: Summary) -> Iterator[Finding]:
     failures = summary.sums_by("cause", "layer", "provoked_by", where=lambda call: call.provoked_by is not None)
     for row in notable:
         own = [failure for failure in failures if (failure["cause"], failure["layer"]) == (row["cause"], row["layer"])]
-        yield _retried(row, sorted(own, key=lambda failure: -failure["calls"]))
+        own.sort(key=lambda failure: -failure["calls"])
+        yield _retried(row, own, _worst_turns(summary, row["cause"], row["layer"]))
 
 
 def rejections(summary: Summary) -> Iterator[Finding]:
@@ -62,12 +63,18 @@ def rejections(summary: Summary) -> Iterator[Finding]:
     calls = summary.totals["calls"]
     for row in summary.store.query("""
         SELECT
-            error_type,
-            fields,
-            count(*) AS attempts,
-            count(CASE WHEN gave_up THEN 1 END) AS given_up,
-            max(turn_id) AS example_turn_id
-        FROM rejection_events
+            error_type, fields, sum(in_turn) AS attempts, sum(lost) AS given_up,
+            max(CASE WHEN place = 1 THEN turn_id END) AS example_turn_id
+        FROM (
+            SELECT *, row_number() OVER (
+                PARTITION BY error_type, fields ORDER BY turn_id IS NULL, lost DESC, in_turn DESC, turn_id
+            ) AS place
+            FROM (
+                SELECT error_type, fields, turn_id, count(*) AS in_turn, count(CASE WHEN gave_up THEN 1 END) AS lost
+                FROM rejection_events
+                GROUP BY error_type, fields, turn_id
+            ) AS turns
+        ) AS ranked
         GROUP BY error_type, fields
         ORDER BY attempts DESC, error_type, fields
     """):
@@ -92,7 +99,17 @@ def _notable(summary: Summary, rows: list[Row]) -> list[Row]:
     ]
 
 
-def _retried(row: Row, failures: list[Row]) -> Finding:
+def _worst_turns(summary: Summary, cause: str, layer: str | None) -> list[str]:
+    select = f"""
+        SELECT DISTINCT turn_id, repeats, toll FROM worst_repeats
+        WHERE cause = $cause AND layer IS NOT DISTINCT FROM $layer
+        ORDER BY repeats DESC, toll DESC NULLS LAST, turn_id
+        LIMIT {EXAMPLES}
+    """
+    return [row["turn_id"] for row in summary.store.query(select, {"cause": cause, "layer": layer})]
+
+
+def _retried(row: Row, failures: list[Row], turn_ids: list[str]) -> Finding:
     counts = [f" ({failure['calls']:,} times)" if failure["calls"] > 1 and failures[1:] else "" for failure in failures]
     after = listed([failure["provoked_by"] + count for failure, count in zip(failures, counts, strict=True)])
     commonest = failures[0]["provoked_by"] if failures else ""
@@ -102,6 +119,8 @@ def _retried(row: Row, failures: list[Row]) -> Finding:
         cure = "Check the client's timeout against `turnmeter report latency`."
     else:
         cure = "Find out why the requests fail."
+    # A request that got an error status is not billed. One that timed out may be, with no count to price it by.
+    refused = sum(failure["calls"] for failure in failures if failure["provoked_by"].isdigit())
     verb = "sent failed calls to another model" if row["cause"] == "fallback" else "retried failed calls"
     name = layers.name(row["layer"], row["cause"])
     return Finding(
@@ -110,8 +129,9 @@ def _retried(row: Row, failures: list[Row]) -> Finding:
         evidence=f"{counted(row['calls'], 'repeat')} after {after or 'a failure'},"
         f" {figure(row['share'], 'share')} of all calls, with {figure(row['backoff_ms'], 'ms')} of backoff.",
         fix=f"{cure} The cap is {layers.setting(row['layer'], row['cause'])}.",
+        saving_usd=0.0 if row["cause"] != "fallback" and refused == row["calls"] else None,
         time_ms=row["time_ms"],
-        turn_ids=example(row),
+        turn_ids=turn_ids,
     )
 
 

@@ -39,7 +39,9 @@ def tables(summary: Summary) -> Iterator[Table]:
     team = team_column(teams)
     per_round = Column("deliveries_per_round", "per round", "number")
     columns = [_TEAM, *_counts("runs", "rounds"), _MESSAGES, _DELIVERIES, _FAN_OUT, per_round]
-    yield Table("teams", "Messages between agents", columns, teams, preview=_PREVIEW)
+    partly = any(row["all_copies"] > row["deliveries"] for row in teams)
+    note = "Fan-out and seen by none count every copy of these messages. The rest is of those that pass the filter."
+    yield Table("teams", "Messages between agents", columns, teams, note if partly else None, preview=_PREVIEW)
     if summary.grouping:
         yield _by_group(summary)
 

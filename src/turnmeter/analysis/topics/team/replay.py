@@ -1,6 +1,6 @@
 """The same deliveries under another cap, order or routing. It cannot say how the agents would then have behaved."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from turnmeter.analysis.sums import COST
@@ -26,8 +26,13 @@ class Policy:
     requests_first: bool = False
     cuts: tuple[tuple[str, str], ...] = ()  # sender and recipient; either may be *
 
+    def renamed(self, aliases: dict[str, str]) -> "Policy":
+        caps = {aliases.get(name, name): cap for name, cap in self.caps.items()}
+        return replace(self, caps=caps, cuts=tuple((aliases.get(a, a), aliases.get(b, b)) for a, b in self.cuts))
+
 
 def replay(store: Store, policy: Policy) -> Report:
+    policy = policy.renamed(store.aliases or {})
     edges = store.query("SELECT * FROM team_edges ORDER BY team, sender, recipient") if store.has("delivery") else []
     _check(store, edges, policy)
     keep = policy.keep or _apparent_keep(store)

@@ -36,14 +36,12 @@ SELECT * FROM traffic JOIN nodes USING ({keys}) ORDER BY deliveries DESC, {keys}
 
 _MESSAGES = """
 WITH messages AS (
-    SELECT
-        team, run_id, conversation_id,
-        count(CASE WHEN state = 'dropped' THEN 1 END) = count(*) AS unseen
-    FROM deliveries
-    GROUP BY team, run_id, conversation_id, sender, message_id
+    SELECT DISTINCT team, run_id, conversation_id, sender, message_id, copies, unseen FROM selected_deliveries
 ),
 sent AS (
-    SELECT team, run_id, count(*) AS messages, count(CASE WHEN unseen THEN 1 END) AS unseen_messages
+    SELECT
+        team, run_id, count(*) AS messages, sum(copies) AS all_copies,
+        count(CASE WHEN unseen THEN 1 END) AS unseen_messages
     FROM messages
     GROUP BY team, run_id
 ),
@@ -81,8 +79,7 @@ def _pooled(team: Row, runs: list[Row]) -> Row:
     return team | {
         "runs": len(runs),
         "rounds": sum(run["rounds"] for run in runs) if all(run["rounds"] for run in runs) else 0,
-        "messages": sum(run["messages"] for run in runs),
-        "unseen_messages": sum(run["unseen_messages"] for run in runs),
+        **{key: sum(run[key] for run in runs) for key in ("messages", "all_copies", "unseen_messages")},
         "pooled_density": team["density"],
         "density": _ratio(sum(densities), len(densities)),
     }
@@ -92,7 +89,7 @@ def _with_ratios(row: Row) -> Row:
     known = row["deliveries"] - row["unknown"]
     return row | {
         "rounds": row["rounds"] or None,
-        "fan_out": _ratio(row["deliveries"], row["messages"]),
+        "fan_out": _ratio(row["all_copies"], row["messages"]),
         "deliveries_per_round": _ratio(row["deliveries"], row["rounds"]),
         "dropped_share": _ratio(row["dropped"], known),
         **dict.fromkeys(() if known else _UNKNOWN_WITHOUT_STATES),

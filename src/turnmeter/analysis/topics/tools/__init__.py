@@ -7,7 +7,7 @@ from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import CALLS, COST, PREVIEW
 from turnmeter.analysis.topics.tools import findings
 from turnmeter.analysis.topics.tools.profiles import audiences, profile_rows
-from turnmeter.report import Column, Table
+from turnmeter.report import Column, Row, Table
 
 RULES = (findings.mute_tools, findings.undeclared_tools, findings.unused_tools, findings.wrong_profiles)
 
@@ -34,12 +34,7 @@ def tables(summary: Summary) -> Iterator[Table]:
         if summary.grouping:
             rows = summary.grouped.query(_CATALOG_COST.format(keys="group_key"))
             yield group_table(summary, "catalog_by_group", f"The catalog {by_group(summary)}", _CATALOG_COLUMNS, rows)
-        weights = summary.store.query("SELECT * FROM tool_weights ORDER BY total_tokens DESC NULLS LAST, tool")
-        note = "Estimated: the provider's count, shared out by size, at the cache prices paid."
-        if unused := sum(row["calls"] == 0 for row in weights):
-            note += f" Never called: {unused:,} of {len(weights):,}."
-        columns = [_TOOL, Column("chars", "characters", "chars"), _TOKENS, _CALLED, COST]
-        yield Table("tool_weights", "Declared tools", columns, weights, note, preview=8)
+        yield _weights(summary)
 
     undeclared = findings.undeclared(summary)
     yield Table("undeclared_tools", "Called but not declared", [_TOOL, _CALLED], undeclared, preview=PREVIEW)
@@ -53,8 +48,24 @@ def tables(summary: Summary) -> Iterator[Table]:
     yield Table("profiles", "Whom each profile serves", [*columns, Column("serves", "serves")], rows, preview=PREVIEW)
 
 
+def _weights(summary: Summary) -> Table:
+    rows = summary.store.query("SELECT * FROM tool_weights ORDER BY total_tokens DESC NULLS LAST, tool, agent")
+    several = len({row["agent"] for row in rows}) > 1
+    note = "Estimated: the provider's count, shared out by size, at the cache prices paid."
+    note += " A tool has a row for each agent that declared it." * several
+    if never := sum(row["calls"] == 0 for row in rows):
+        note += f" Never called: {never:,} of {len(rows):,}."
+        if unjudged := never - len(summary.savings.unused_tools):
+            note += f" Of those, {unjudged:,} cost nothing or had too few calls to be judged unused."
+    columns = [_TOOL, *_agent_column(rows) * several, Column("chars", "characters", "chars"), _TOKENS, _CALLED, COST]
+    return Table("tool_weights", "Declared tools", columns, rows, note, preview=8)
+
+
+def _agent_column(rows: list[Row]) -> list[Column]:
+    return [Column("agent", "agent", absent="total_tokens")] if any(row["agent"] for row in rows) else []
+
+
 def _catalog_cost(summary: Summary) -> Table:
     rows = summary.store.query(_CATALOG_COST.format(keys="agent, model"))
-    columns = [Column("agent", "agent", absent="calls")] if any(row["agent"] for row in rows) else []
-    columns += [Column("model", "model"), *_CATALOG_COLUMNS]
+    columns = [*_agent_column(rows), Column("model", "model"), *_CATALOG_COLUMNS]
     return Table("catalog_cost", "What the catalog cost, estimated", columns, rows, preview=PREVIEW)

@@ -10,6 +10,7 @@ from turnmeter.report import Finding, Row, counted, figure, listed
 from turnmeter.simulator import Change
 
 _FEWEST_CONVERSATIONS = 10
+_MOST_AGENTS = 3
 _CROWDING = 0.2  # of the input: worth saying even where the bill is mostly fees or output
 
 
@@ -45,20 +46,28 @@ def mutes(summary: Summary) -> list[Row]:
 def unused_tools(summary: Summary) -> Iterator[Finding]:
     if summary.is_one_conversation or not (rows := summary.savings.unused_tools):
         return
-    tokens, costs = sum(row["tokens"] for row in rows), [row["cost_usd"] for row in rows if row["cost_usd"] is not None]
+    costs = [row["cost_usd"] for row in rows if row["cost_usd"] is not None]
     cost_usd, claim = round(sum(costs), 9) if costs else None, summary.savings.claim(Change.fixing("unused_tools"))
-    sent = sum(row["total_tokens"] for row in rows)
+    sent, agents = sum(row["total_tokens"] for row in rows), list(dict.fromkeys(row["agent"] for row in rows))
     if summary.is_worth(claim["saving_usd"], sent) or sent >= _CROWDING * summary.totals["input_tokens"]:
         yield Finding(
             rule="unused_tools",
-            title=f"{counted(len(rows), 'tool was', 'tools were')} declared and never called",
-            evidence=f"{_names(rows)}: about {figure(tokens)} tokens a call, in up to"
-            f" {max(row['declared_in'] for row in rows):,} calls.",
+            title=f"{counted(len(rows), 'tool was', 'tools were')} declared and never called"
+            + f", over {len(agents):,} agents" * (len(agents) > 1),
+            evidence=" ".join(_unused_by(agent, rows) for agent in agents[:_MOST_AGENTS])
+            + " `turnmeter report tools` has the other agents." * (len(agents) > _MOST_AGENTS),
             fix="Defer them, or leave them out of this agent's profile. A tool may be rare and still be needed.",
             cost_usd=cost_usd,
             cost_missing=any(row["cost_missing"] for row in rows),
             **claim,
         )
+
+
+def _unused_by(agent: str | None, unused: list[Row]) -> str:
+    rows = [row for row in unused if row["agent"] == agent]
+    tokens, calls = sum(row["tokens"] for row in rows), max(row["declared_in"] for row in rows)
+    whose = f" of {agent}" if agent else ""
+    return f"{_names(rows)}: about {figure(tokens)} tokens a call, in up to {calls:,} calls{whose}."
 
 
 def undeclared_tools(summary: Summary) -> Iterator[Finding]:

@@ -33,7 +33,7 @@ class Audience(NamedTuple):
 def audiences(summary: Summary) -> tuple[list[str], list[Audience]]:
     """The profiles, and everyone who was served one."""
     settings = read_settings()
-    if not settings.profiles:
+    if not settings.profiles or summary.store.aliases is not None:  # profiles are often named for their agents
         return [], []
     rows = summary.store.query(_AUDIENCES)
     expected = _expected(settings, {name for row in rows for name in (row["tools"] or "").split()})

@@ -48,6 +48,9 @@ SELECT
         ELSE 'pending'
     END AS state,
     standing >= 3 AS was_read,
+    -- Of the whole message, since a filter may select only some of its copies.
+    count(*) OVER message AS copies,
+    count(CASE WHEN standing <> 2 THEN 1 END) OVER message = 0 AS unseen,
     CASE WHEN started_s > 0 THEN started_at END AS sent_at,
     CASE WHEN kind = 'request' AND answers_recorded THEN answered_s IS NULL END AS is_open,
     CASE WHEN kind = 'request' AND started_s > 0 AND answered_s IS NOT NULL THEN
@@ -60,4 +63,5 @@ SELECT
     CASE WHEN standing > 0 OR followed = 0 THEN coalesce(batch, CASE WHEN conversation_id IS NULL THEN round END) END
         AS batch
 FROM known JOIN runs USING (team, run_id)
-WHERE event_id = counted_id;
+WHERE event_id = counted_id
+WINDOW message AS (PARTITION BY team, run_id, conversation_id, sender, message_id);

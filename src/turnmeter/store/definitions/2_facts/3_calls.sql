@@ -19,6 +19,16 @@ FROM (
 ) AS followed
 WHERE next_cause = 'reask';
 
+-- How often each layer repeated calls in each turn, and what that took: money for re-asks, and time for the rest.
+CREATE TABLE turn_repeats AS
+SELECT
+    event_id, count(*) OVER alike AS repeats,
+    sum(CASE WHEN cause = 'reask' THEN cost_usd ELSE coalesce(duration_ms, 0) + coalesce(backoff_ms, 0) END) OVER alike
+        AS toll
+FROM priced_calls
+WHERE is_repeat AND turn_id IS NOT NULL
+WINDOW alike AS (PARTITION BY turn_id, cause, layer);
+
 CREATE TABLE call_numbers AS
 SELECT event_id, row_number() OVER (PARTITION BY turn_id ORDER BY started_s, event_id) AS n
 FROM priced_calls
@@ -39,6 +49,8 @@ SELECT
     n,
     rejected_calls.event_id IS NOT NULL AS rejected,
     rejected_by,
+    turn_repeats.repeats AS turn_repeats,
+    round(turn_repeats.toll, 9) AS turn_repeats_toll,
     c.compaction IS NOT NULL AS compacted,
     cut.event_id AS cut_id,
     -- A compaction breaks the cache on purpose, and is judged apart.
@@ -50,6 +62,7 @@ SELECT
 FROM priced_calls AS c
 LEFT JOIN root_sessions AS root ON root.root_turn_id = c.root_turn_id
 LEFT JOIN call_numbers ON call_numbers.event_id = c.event_id
+LEFT JOIN turn_repeats ON turn_repeats.event_id = c.event_id
 LEFT JOIN rejected_calls ON rejected_calls.event_id = c.event_id
 LEFT JOIN cache_changes AS change ON change.event_id = c.event_id
 LEFT JOIN last_writes ON last_writes.event_id = c.event_id

@@ -37,6 +37,18 @@ SELECT
 FROM selected_calls
 GROUP BY ALL;
 
+-- The turns in which each layer repeated the most calls.
+CREATE TABLE worst_repeats AS
+SELECT slice, agent, model, cause, layer, turn_id, repeats, toll
+FROM (
+    SELECT DISTINCT slice, agent, model, cause, layer, turn_id, turn_repeats AS repeats, turn_repeats_toll AS toll
+    FROM selected_calls
+    WHERE turn_repeats IS NOT NULL
+) AS repeating
+QUALIFY row_number() OVER (
+    PARTITION BY slice, agent, model, cause, layer ORDER BY repeats DESC, toll DESC NULLS LAST, turn_id
+) <= 5;
+
 CREATE TABLE hourly_costs AS
 SELECT
     slice, agent, model, floor(started_s / 3600) * 3600 AS hour_s,

@@ -67,7 +67,7 @@ SELECT
     ended, error_type, budget, last_result, last_failed, loop_tool, loop_times, holds_loop, breached_calls
 FROM selected_turns
 WINDOW mixed AS (PARTITION BY slice, mix, parent_turn_id IS NULL)
-QUALIFY calls >= 20 OR last_failed OR loop_times IS NOT NULL
+QUALIFY calls >= 20 OR last_failed OR error_type IS NOT NULL OR loop_times IS NOT NULL
     OR row_number() OVER (mixed ORDER BY round(cost_usd, 9) DESC, turn_id) <= 5
     OR row_number() OVER (mixed ORDER BY started_s DESC, turn_id) <= 8
     OR latest_s = max(latest_s) OVER mixed

@@ -23,7 +23,9 @@ CREATE VIEW hops AS
 SELECT * EXCLUDE (event_id, caller_id, turn_name, inferred, session_id, agent, labels) FROM selected_hops;
 
 CREATE VIEW deliveries AS
-SELECT * EXCLUDE (started_s, outer_turn_ids, root_turn_id, turn_name, inferred, session_id, agent, labels)
+SELECT * EXCLUDE (
+    started_s, outer_turn_ids, root_turn_id, turn_name, inferred, session_id, agent, labels, copies, unseen
+)
 FROM selected_deliveries;
 
 -- A session's figures are of its selected calls, so that sessions add up to the bill.

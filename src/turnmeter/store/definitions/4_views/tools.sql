@@ -15,11 +15,12 @@ sized AS (
 SELECT catalog_id, tool, chars, built_in, chars / greatest(sum(chars) OVER (PARTITION BY catalog_id), 1) AS share
 FROM sized;
 
--- What each declared tool cost, and how often it was called. One that the provider runs is known by its runs, or not.
+-- What each declared tool cost each agent, and how often that agent called it. One that the provider runs is known by
+-- its runs, or not.
 CREATE TABLE tool_weights AS
 WITH weights AS (
     SELECT
-        tool,
+        agent, tool,
         sum(calls) AS declared_in,
         sum(catalog_tokens * share) AS total_tokens,
         sum(CASE WHEN catalog_tokens IS NOT NULL THEN counted_calls END) AS counted_calls,
@@ -28,15 +29,18 @@ WITH weights AS (
         max(chars) AS chars,
         max(built_in) AS built_in
     FROM tool_declarations JOIN cache_groups ON cache_groups.catalog_id = tool_declarations.catalog_id
-    GROUP BY tool
+    GROUP BY agent, tool
 ),
-asked AS (SELECT tool, sum(calls) AS calls FROM tool_requests GROUP BY tool),
-ran AS (SELECT tool, count(*) AS runs FROM unasked_runs GROUP BY tool)
+asked AS (SELECT agent, tool, sum(calls) AS calls FROM tool_requests GROUP BY agent, tool),
+ran AS (SELECT agent, tool, count(*) AS runs FROM unasked_runs GROUP BY agent, tool)
 SELECT
+    weights.agent AS agent,
     weights.tool AS tool,
     CAST(round(total_tokens / counted_calls) AS BIGINT) AS tokens,
     coalesce(asked.calls, ran.runs, CASE WHEN built_in = 0 THEN 0 END) AS calls,
     round(cost_usd, 9) AS cost_usd,
     CAST(round(total_tokens) AS BIGINT) AS total_tokens,
     chars, declared_in, chars = 0 AS deferred, cost_missing
-FROM weights LEFT JOIN asked ON asked.tool = weights.tool LEFT JOIN ran ON ran.tool = weights.tool;
+FROM weights
+LEFT JOIN asked ON asked.tool = weights.tool AND asked.agent IS NOT DISTINCT FROM weights.agent
+LEFT JOIN ran ON ran.tool = weights.tool AND ran.agent IS NOT DISTINCT FROM weights.agent;
