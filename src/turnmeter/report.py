@@ -72,6 +72,7 @@ class Dashboard(Struct, kw_only=True):
 
     pages: dict[str, Report]  # "overview", then one for each topic
     receipts: dict[str, Report] = {}  # by turn id
+    sessions: dict[str, Report] = {}  # by session id
     scope: list[str] = []  # the filter, in words
 
 

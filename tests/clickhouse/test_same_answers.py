@@ -9,7 +9,7 @@ from support import ROOT, fleet
 from support.events import T0, write
 
 from turnmeter import analysis
-from turnmeter.analysis import lists
+from turnmeter.analysis import browsing, lists, questions, search
 from turnmeter.analysis.comparison import compare
 from turnmeter.analysis.dashboard import dashboard, pictured_receipt
 from turnmeter.analysis.gate import check
@@ -41,8 +41,17 @@ READINGS = {
     ],
     "groups": lambda store: analysis.report(store.where(Filter(), Grouping("week", "model"))),
     "lists": lambda store: [lists.turns(store, "cost", 9), lists.sessions(store, "calls", 9)],
-    "session": lambda store: analysis.receipt(store, "s3a0"),
     "hidden names": lambda store: analysis.report(store.anonymous(), ["team"]),
+    "session": lambda store: pictured_receipt(store, "s3a0"),
+    "pages": lambda store: [
+        browsing.turns(store, browsing.Place("time", ascending=True), {}),
+        browsing.turns(
+            store, browsing.Place(), {"like": "t1", "ending": "returned", "tool": "search", "outcome": "ok"}
+        ),
+        browsing.sessions(store, browsing.Place("cost")),
+        questions.what_changed(store, "run2", "latest"),
+    ],
+    "search": lambda store: [search.choices(store), *(search.search(store, text) for text in ("a", "ab" * 16))],
     "check": lambda store: check(store, BUDGETS),
     "check of failures": lambda store: check(store.where(Filter(turn="2cut")), BUDGETS),
     "compare": lambda store: [compare(store, "previous", "latest"), compare(store, "run2", "latest")],

@@ -51,7 +51,7 @@ def compare(store: Store, before: str, after: str) -> Report:
     rows = [_row(key, old, new) for key in _FIGURES if applies.get(key, True)]
     doubts = [*_doubts(earlier, before), *_doubts(later, after), *_shared_turns(earlier, later)]
     note = "Means, with Welch's interval for their difference. Turns of different kinds widen it."
-    parts = changes.change_usd(earlier, later)
+    parts, bills = changes.change_usd(earlier, later), [Summary(side).totals for side in (earlier, later)]
     return Report(
         title=_headline(rows, doubts),
         summary=[
@@ -62,7 +62,12 @@ def compare(store: Store, before: str, after: str) -> Report:
             Table("comparison", "", _COLUMNS, rows, note),
             *([changes.table(earlier, later, parts)] if any(parts.values()) else []),
         ],
-        figures={"change_usd": parts},
+        figures={
+            "change_usd": parts,
+            "before_usd": bills[0]["cost_usd"] or 0,
+            "after_usd": bills[1]["cost_usd"] or 0,
+            "cost_missing": any(bill["cost_missing"] for bill in bills),
+        },
         notes=list(dict.fromkeys(doubts)),
     )
 

@@ -7,12 +7,17 @@ from msgspec.structs import replace
 
 from turnmeter.analysis import lists
 from turnmeter.analysis.overview import report_of, summarise
-from turnmeter.analysis.receipts import receipt, timeline, turn_receipt
+from turnmeter.analysis.receipts import bands, lookup, placing, receipt, timeline, turn_receipt
+from turnmeter.analysis.receipts.sessions import of_session, session_receipt
+from turnmeter.analysis.spend import spend_tables
 from turnmeter.analysis.summary import Summary
-from turnmeter.analysis.sums import headline
+from turnmeter.analysis.sums import CALLS, COST, PREVIEW, headline
 from turnmeter.analysis.topics import TOPICS
-from turnmeter.report import Column, Dashboard, Report, Table, figure
-from turnmeter.store import Filter, Store
+from turnmeter.report import Column, Dashboard, Report, Row, Table, figure
+from turnmeter.store import Filter, Grouping, Store
+from turnmeter.store.sql import literal
+
+_MOST_SESSIONS = 3
 
 
 def dashboard(store: Store, topics: Iterable[str] = (), receipts: int = 0) -> Dashboard:
@@ -20,9 +25,13 @@ def dashboard(store: Store, topics: Iterable[str] = (), receipts: int = 0) -> Da
     summary, names = summarise(store), list(dict.fromkeys(topics)) or list(TOPICS)
     pages = {"overview": _overview(summary, names)} | {name: _topic(summary, name) for name in names}
     shown = _turns_to_show(pages, receipts) if receipts else []
+    held = {turn_id: _pictured(store, turn_receipt(store, turn_id)) for turn_id in shown}
+    # A filter may be why the file can be shared, and a session would bring turns from outside it.
+    around = dict.fromkeys(_first_row(page, "turn")["session_id"] for page in held.values() if not store.filter)
     return Dashboard(
         pages=pages,
-        receipts={turn_id: _pictured(turn_receipt(store, turn_id)) for turn_id in shown},
+        receipts=held,
+        sessions={id: pictured_session(store, id) for id in _with_several_turns(store, list(around))},
         scope=list(_scope(store.filter)),
     )
 
@@ -40,7 +49,8 @@ def _overview(summary: Summary, topics: list[str]) -> Report:
     totals = whole.tables[0]
     charts = [chart for name in ("cost", "calls") for chart in TOPICS[name].charts(summary, whole.findings)]
     figures = headline(totals.rows[0], Column("turns", "turns", "count"))
-    return _page(whole, "overview", _period(whole), totals, figures, *charts, lists.latest_turns(summary))
+    spend = spend_tables(summary, "Where the money went")[0]
+    return _page(whole, "overview", _period(whole), totals, figures, spend, *charts, lists.latest_turns(summary))
 
 
 def _topic(summary: Summary, name: str) -> Report:
@@ -55,17 +65,45 @@ def _period(report: Report) -> list[str]:
 
 
 def pictured_receipt(store: Store, prefix: str | None) -> Report:
-    return _pictured(receipt(store, prefix))
+    """Of a turn or a session, as for `show`."""
+    if prefix is None:
+        return _pictured(store, receipt(store))
+    kind, id = lookup.named(store, prefix if lookup.is_turn(store, prefix) else prefix.strip())
+    return _pictured(store, turn_receipt(store, id)) if kind == "turn" else pictured_session(store, id)
 
 
-def _pictured(page: Report) -> Report:
+def pictured_session(store: Store, session_id: str) -> Report:
+    summary = of_session(store, session_id)
+    page = session_receipt(summary)
+    figures = headline(
+        _first_row(page, "session") | {"repeats": summary.totals["repeats"]}, Column("turns", "turns", "count")
+    )
+    return _page(page, page.title, page.summary[1:], figures, *bands.context_bands(summary), *page.tables)
+
+
+def _pictured(store: Store, page: Report) -> Report:
     rows = {table.name: table.rows for table in page.tables}
-    if "turn" not in rows:  # a session's
-        return page
     [turn], calls = rows["turn"], rows.get("calls", [])
     pictures = timeline.waterfall(turn, calls, rows.get("tool_runs", [])), timeline.context_growth(calls)
     figures = headline(turn, Column("duration_ms", "time", "ms"))  # in place of the summary's first line
-    return _page(page, page.title, page.summary[1:], figures, *pictures, *page.tables)
+    summary = [line for line in page.summary[1:] if line not in placing(turn)]
+    return _page(page, page.title, summary, figures, *pictures, _nested(store, turn["turn_id"]), *page.tables)
+
+
+def _nested(store: Store, turn_id: str) -> Table:
+    within = store.where(Filter(turn=turn_id), Grouping())
+    rows = lists.turn_rows(within, f"parent_turn_id = {literal(turn_id)}", "started_s")
+    columns = [lists.TURN, Column("turn_name", "name"), Column("agent", "agent", absent="turn_id"), lists.ENDED]
+    return Table("nested_turns", "Turns within this one", [*columns, CALLS, lists.TIME, COST], rows, preview=PREVIEW)
+
+
+def _first_row(page: Report, name: str) -> Row:
+    return next(table.rows[0] for table in page.tables if table.name == name)
+
+
+def _with_several_turns(store: Store, ids: list[str]) -> list[str]:
+    select = "SELECT session_id FROM sessions WHERE session_id IN $ids AND turns > 1 ORDER BY cost_usd DESC, session_id"
+    return [row["session_id"] for row in store.query(select, {"ids": tuple(ids)})[:_MOST_SESSIONS]] if ids else []
 
 
 def _page(page: Report, title: str, summary: list[str], *tables: Table) -> Report:

@@ -16,6 +16,7 @@ SORTS = {
 
 TURN = Column("turn_id", "turn")
 BEGAN = Column("started_at", "began (UTC)", "time")
+ENDED = Column("ended_as", "ended", absent="started_at")
 TIME = Column("duration_ms", "time", "ms")
 
 _LATEST = 8  # as many as `notable_turns` has
@@ -50,11 +51,23 @@ def turn_rows(store: Store, where: str, order: str, limit: int | None = None) ->
     rows = store.query(f"""
         SELECT
             {_OF_TURN}, session_id, run_id, model, labels, input_tokens, output_tokens, peak_context_tokens,
-            usage_missing, last_result, inferred, ended, error_type, budget
+            usage_missing, last_result, last_failed, inferred, ended, error_type, budget
         FROM selected_turns WHERE {where}
         ORDER BY {order}, turn_id {_limit(limit)}
     """)
-    return [row | {"ending": ending(row)} for row in rows]
+    for row in rows:
+        row["ending"] = ending(row)
+        row["ended_as"] = _outcome(row)
+        row["has_failed"] = row["last_failed"] or row["ending"] not in (None, "returned")
+    return rows
+
+
+def _outcome(turn: Row) -> str | None:
+    """How it ended or, where that is not known or hides a failure, how its last call did."""
+    last = turn["last_result"] and f"last call{'' if turn['last_failed'] else ':'} {turn['last_result']}"
+    return (
+        f"returned, {last}" if turn["ending"] == "returned" and turn["last_failed"] else turn["ending"] or last or None
+    )
 
 
 def latest_turns(summary: Summary) -> Table:

@@ -33,12 +33,11 @@ def summarise(store: Store) -> Summary:
 def report_of(summary: Summary, topics: list[str], tables: Iterable[Table]) -> Report:
     found = findings(summary, topics)
     totals = _totals(summary, found)
-    period = " to ".join(dict.fromkeys(figure(totals[end], "time") for end in ("earliest_s", "latest_s")))
     return Report(
         title=_headline(totals),
         summary=[
             tokens_text(totals),
-            *([f"{period} UTC"] if totals["earliest_s"] is not None else []),
+            *filter(None, [_period(summary)]),
             *(_together(totals, found) if found else ["No findings."]),
         ],
         findings=found,
@@ -70,10 +69,21 @@ def run_summary(run_id: str) -> Report | None:
 
 
 def nothing_found(store: Store) -> TurnmeterError:
-    if store.filter and not store.where(Filter()).is_empty():
+    if store.filter and not (whole := store.where(Filter())).is_empty():
+        period = Filter(since=store.filter.since, until=store.filter.until)
+        if period and store.where(period).is_empty():
+            extent = _period(Summary(whole))
+            return TurnmeterError("Nothing in this period." + (f" The calls are from {extent}." if extent else ""))
         check_labels(store, list(store.filter.labels))
         return TurnmeterError("Nothing recorded matches the filter. Names must match in full, or use * for any text.")
     return TurnmeterError(f"Nothing is recorded in {store.place}. Record a program with: turnmeter run -- COMMAND")
+
+
+def _period(summary: Summary) -> str | None:
+    if not summary.calls:
+        return None
+    ends = min(group.earliest_s for group in summary.calls), max(group.latest_s for group in summary.calls)
+    return " to ".join(dict.fromkeys(figure(end, "time") for end in ends)) + " UTC"
 
 
 def _together(totals: Row, found: list[Finding]) -> list[str]:

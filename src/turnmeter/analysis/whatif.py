@@ -25,10 +25,14 @@ _COLUMNS = [
 
 
 def whatif(store: Store, asked: Change) -> Report:
-    if unknown := sorted(fix for fix in asked.fixes if fix.partition(":")[0] not in RULES):
-        raise TurnmeterError(f"There is no fix to replay for {listed(unknown)}. Use one of: {', '.join(RULES)}.")
     summary = summarise(store)
     summary.most_replayed = _MOST_CALLS
+    return rebilled(summary, asked)
+
+
+def rebilled(summary: Summary, asked: Change) -> Report:
+    if unknown := sorted(fix for fix in asked.fixes if fix.partition(":")[0] not in RULES):
+        raise TurnmeterError(f"There is no fix to replay for {listed(unknown)}. Use one of: {', '.join(RULES)}.")
     change, savings, totals = _resolved(summary, asked), summary.savings, summary.totals
     if (saving := savings.of(change)) is None:
         raise TurnmeterError("No selected call has both token counts and a price, so there is no bill to work out.")

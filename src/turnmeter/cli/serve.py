@@ -1,13 +1,18 @@
 import os
 import socket
+from typing import Any
 
 import click
 
+from turnmeter.cli import whatif
 from turnmeter.cli.options import clickhouse_option
 from turnmeter.cli.report import command as report
 from turnmeter.errors import TurnmeterError
+from turnmeter.render.html.addresses import Query
 from turnmeter.segments import data_directory
 from turnmeter.server import access, app
+from turnmeter.server.pages import Parsers
+from turnmeter.simulator import Change
 from turnmeter.store import Filter, Grouping
 from turnmeter.store.snapshot import place_name
 
@@ -26,14 +31,21 @@ def command(port: int, host: str, hosts: tuple[str, ...], clickhouse: str | None
         lines = f"Dashboard  {url}/", f"Metrics    {url}/metrics", f"OTLP       {url}/v1/traces"
         click.echo("\n".join([*lines, f"Data       {place}"]), err=True)
         names = [host, *hosts, *([socket.gethostname()] if token else [])]
-        app.serve(listener, data_directory(), _parse, token, names, clickhouse)
+        app.serve(listener, data_directory(), Parsers(_selection, _change), token, names, clickhouse)
 
 
-def _parse(query: app.Query) -> tuple[Filter, Grouping]:
-    """A URL's filters mean what the options of `report` mean."""
-    try:
-        options = report.make_context("report", [f"--{key}={value}" for key, value in query]).params
-    except click.UsageError as error:
-        raise TurnmeterError(error.message) from None
+def _selection(query: Query) -> tuple[Filter, Grouping]:
+    options = _options(report, query)
     filter = Filter(**{name: options[name] for name in ("run", "since", "until", "agent", "model", "labels")})
     return filter, Grouping(*options["by"])
+
+
+def _change(query: Query) -> Change:
+    return whatif.change_of(_options(whatif.command, query))
+
+
+def _options(command: click.Command, query: Query) -> dict[str, Any]:
+    try:
+        return command.make_context(None, [f"--{key}={value}" for key, value in query]).params
+    except click.UsageError as error:
+        raise TurnmeterError(error.message) from None

@@ -1,4 +1,5 @@
 from functools import partial
+from typing import Any
 
 import click
 
@@ -30,35 +31,25 @@ def _caps(ctx: click.Context, param: click.Parameter, pairs: tuple[str, ...]) ->
 @partial(filter_options, without="model")
 @clickhouse_option
 @json_option
-def command(
-    fixes: tuple[str, ...],
-    to_model: str | None,
-    cache: str | None,
-    caps: tuple[tuple[str, int], ...],
-    dropped: tuple[str, ...],
-    keep_turns: int | None,
-    compact_at: int | None,
-    filter: Filter,
-    clickhouse: str | None,
-    as_json: bool,
-) -> None:
+def command(filter: Filter, clickhouse: str | None, as_json: bool, **options: Any) -> None:
     """Bill the recorded traffic again under a change. Options may be repeated and combined.
 
     \b
         turnmeter whatif --fix system_changed --fix unused_tools
         turnmeter whatif --cap-result 'search_*=2000' --model claude-haiku-4-5
     """
-    change = Change(
-        fixes=frozenset(fixes),
-        model=to_model,
-        cache=None if cache is None else cache == "on",
-        caps=caps,
-        dropped=dropped,
-        keep_turns=keep_turns,
-        compact_at=compact_at,
-    )
+    change = change_of(options)
     if change == Change():
         raise click.UsageError("Name a change, such as --cache off. `turnmeter report cost` suggests some.")
     with working("Replaying"), Store.open(filter, clickhouse=clickhouse) as store:
         report = whatif(store, change)
     emit(report, as_json)
+
+
+def change_of(options: dict[str, Any]) -> Change:
+    return Change(
+        fixes=frozenset(options["fixes"]),
+        model=options["to_model"],
+        cache=None if options["cache"] is None else options["cache"] == "on",
+        **{name: options[name] for name in ("caps", "dropped", "keep_turns", "compact_at")},
+    )

@@ -68,10 +68,15 @@ def _ids(event: TurnEvent, inferred_turns: bool) -> dict[str, str]:
     """They follow from the events, so every process and every export gives a turn the same trace."""
     root_turn_id = event.outer_turn_ids[0] if event.outer_turn_ids else event.turn_id
     return {
-        "traceId": event.trace_id or xxh3_128_hexdigest((root_turn_id or event.event_id).encode()),
+        "traceId": event.trace_id or trace_of(root_turn_id or event.event_id),
         "spanId": event.span_id or _span_id(event.turn_id if _is_first_end(event) else event.event_id),
         "parentSpanId": event.parent_span_id or _span_id(_turn_above(event, inferred_turns)),
     }
+
+
+def trace_of(turn_id: str) -> str:
+    """The trace of an outermost turn that was recorded in none."""
+    return xxh3_128_hexdigest(turn_id.encode())
 
 
 def _started_ns(event: Event) -> int:

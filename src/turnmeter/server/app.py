@@ -4,7 +4,6 @@ import asyncio
 import os
 import socket
 import threading
-import time
 from collections.abc import AsyncIterator, Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
@@ -15,25 +14,19 @@ from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.routing import Route
 
-from turnmeter.analysis import TOPICS
-from turnmeter.analysis.dashboard import one_page, pictured_receipt
-from turnmeter.analysis.groups import check_labels
 from turnmeter.errors import TurnmeterError
 from turnmeter.render import html
 from turnmeter.render.html import assets
+from turnmeter.render.html.addresses import Query, View
 from turnmeter.server import traces
 from turnmeter.server.access import Guard
 from turnmeter.server.counters import Counters
-from turnmeter.store import Filter, Grouping, Store
+from turnmeter.server.pages import PAGES, Pages, Parsers
+from turnmeter.store import Store
 
-Query = tuple[tuple[str, str], ...]
-Parse = Callable[[Query], tuple[Filter, Grouping]]
-
-_PAGES = ["overview", *TOPICS]
-_FIELDS = ("since", "until", "run", "agent", "model", "label", "by")
 _COMPACT_EVERY_S = 60
 _READ_AT_ONCE, _MOST_WAITING = 2, 32
 _STOP_WITHIN_S = 5  # Docker kills after ten
@@ -48,21 +41,22 @@ _HEADERS = {
 def serve(
     listener: socket.socket,
     root: Path,
-    parse: Parse,
+    parse: Parsers,
     token: str | None,
     hosts: Iterable[str],
     clickhouse: str | None = None,
 ) -> None:
-    """Until interrupted. `parse` reads a URL's filters as the command line reads its own."""
+    """Until interrupted."""
     site = _Site(root, parse, clickhouse)
     app = Starlette(
         routes=[
             Route("/", site.page),
             Route("/metrics", site.metrics),
-            Route("/turn/{turn:path}", site.receipt),
+            Route("/turn/{id:path}", site.page),
+            Route("/session/{id:path}", site.page),
             Route(f"/{assets.CHART_LIBRARY}", _chart_library),
             *traces.routes(root),
-            *(Route(f"/{name}", site.page) for name in TOPICS),
+            *(Route(f"/{name}", site.page) for name in PAGES),
         ],
         middleware=[Middleware(Guard, token, hosts), Middleware(GZipMiddleware, compresslevel=3)],
         exception_handlers={404: _not_found},
@@ -86,10 +80,9 @@ class _Server(uvicorn.Server):
 
 
 class _Site:
-    def __init__(self, root: Path, parse: Parse, clickhouse: str | None) -> None:
+    def __init__(self, root: Path, parse: Parsers, clickhouse: str | None) -> None:
         self._root = root
-        self._parse = parse
-        self._clickhouse = clickhouse
+        self._pages = Pages(root, clickhouse, parse)
         self._counters = Counters(root, clickhouse)
         self._readers = ThreadPoolExecutor(_READ_AT_ONCE)
         self._scraping = threading.Lock()
@@ -103,38 +96,16 @@ class _Site:
         self._readers.shutdown(cancel_futures=True)  # waits, since a signal may end the process straight after
 
     async def page(self, request: Request) -> Response:
-        view = _view(request, request.url.path.strip("/") or "overview")
-        try:
-            selection = self._parse(view.query)
-        except TurnmeterError as error:
-            return _html(html.message(view, "That filter cannot be used", str(error)), 400)
-        return await self._in_turn(self._page, view, *selection)
-
-    async def receipt(self, request: Request) -> Response:
-        return await self._in_turn(self._receipt, _view(request, "turn"), request.path_params["turn"])
+        name = request.scope["path"].split("/")[1] or "overview"
+        query = (*request.path_params.items(), *request.query_params.multi_items())
+        return await self._in_turn(self._page, name, query)
 
     async def metrics(self, request: Request) -> Response:
         return await self._in_turn(self._metrics)
 
-    def _page(self, view: html.View, filter: Filter, grouping: Grouping) -> Response:
-        try:
-            with Store.open(filter, grouping, self._root, self._clickhouse) as store:
-                try:
-                    check_labels(store, [*grouping.labels, *filter.labels])
-                except TurnmeterError as error:
-                    return _html(html.message(view, "Nothing matches", str(error)), 400 if grouping.labels else 200)
-                if store.is_empty() and not store.damaged:
-                    return _html(html.message(view, "Nothing matches" if view.query else "Nothing is recorded yet"))
-                return _html(html.live(view, one_page(store, view.name), time.time()))
-        except TurnmeterError as error:
-            return _html(html.message(view, "The data could not be read", str(error)), 500)
-
-    def _receipt(self, view: html.View, prefix: str) -> Response:
-        try:
-            with Store.open(root=self._root, clickhouse=self._clickhouse) as store:
-                return _html(html.live(view, {view.name: pictured_receipt(store, prefix or None)}, time.time()))
-        except TurnmeterError as error:
-            return _html(html.message(view, "That turn cannot be shown", str(error)), 404)
+    def _page(self, name: str, query: Query) -> Response:
+        status, text = self._pages.answer(name, query)
+        return RedirectResponse(text, status, _HEADERS) if status == 303 else HTMLResponse(text, status, _HEADERS)
 
     def _metrics(self) -> Response:
         with self._scraping:
@@ -161,19 +132,11 @@ class _Site:
             await asyncio.sleep(_COMPACT_EVERY_S)
 
 
-def _view(request: Request, name: str) -> html.View:
-    query = [(key, value.strip()) for key in _FIELDS for value in request.query_params.getlist(key) if value.strip()]
-    return html.View(name, _PAGES, tuple(query))
-
-
-def _html(text: str, status: int = 200) -> Response:
-    return HTMLResponse(text, status, _HEADERS)
-
-
 def _chart_library(request: Request) -> Response:
     headers = _HEADERS | {"Content-Encoding": "gzip", "Cache-Control": "private, max-age=86400"}
     return Response(assets.chart_library_gzip(), headers=headers, media_type="text/javascript")
 
 
 def _not_found(request: Request, error: Exception) -> Response:
-    return _html(html.message(_view(request, "missing"), "There is no such page", "Choose one from the menu."), 404)
+    text = html.live(View("missing"), title="There is no such page", text="Choose one from the menu.")
+    return HTMLResponse(text, 404, _HEADERS)

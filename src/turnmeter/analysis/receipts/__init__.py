@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from turnmeter.analysis.caveats import caveats
 from turnmeter.analysis.receipts import lookup
 from turnmeter.analysis.receipts.remarks import add_remarks
-from turnmeter.analysis.receipts.sessions import session_receipt
+from turnmeter.analysis.receipts.sessions import of_session, session_receipt
 from turnmeter.analysis.receipts.tool_rows import tool_rows
 from turnmeter.analysis.spend import spend_tables
 from turnmeter.analysis.summary import Summary
@@ -40,7 +40,7 @@ def receipt(store: Store, prefix: str | None = None) -> Report:
     """The turn or session whose id starts this way, or else the latest turn that passes the store's filter."""
     if prefix is not None:
         kind, id = lookup.named(store, prefix.strip())
-        return turn_receipt(store, id) if kind == "turn" else session_receipt(store, id)
+        return turn_receipt(store, id) if kind == "turn" else session_receipt(of_session(store, id))
     page = turn_receipt(store, lookup.latest(store))
     if store.filter and (turns := Summary(store).turn_counts["turns"]) > 1:
         page.summary.append(f"This is the latest of {turns:,} turns that match. `turnmeter turns` lists them.")
@@ -72,7 +72,7 @@ def turn_receipt(store: Store, turn_id: str) -> Report:
         title="  ".join(
             filter(None, [f"turn {turn_id}", turn["turn_name"] or turn["inferred"] * "(inferred)", turn["agent"]])
         ),
-        summary=[*_heading(turn, calls), *before_calls],
+        summary=[*_heading(turn), *before_calls],
         findings=_findings(summary, {turn_id, *(call["turn_id"] for call in calls)}),
         tables=[Table("turn", "Turn", [], [turn]), *(table for table in tables if table.rows)],
         notes=list(caveats(summary)),
@@ -107,20 +107,26 @@ def _result(call: Row) -> str:
     return str(call["stop_reason"] or "ok")
 
 
-def _heading(turn: Row, calls: list[Row]) -> Iterator[str]:
+def _heading(turn: Row) -> Iterator[str]:
     yield "   ".join(
         [counted(turn["calls"], "call"), figure(turn["duration_ms"], "ms"), cost_text(turn), tokens_text(turn)]
     )
-    model = next((call["model"] for call in calls if not call["embedding"]), None)
-    yield "   ".join(filter(None, [model, f"{figure(turn['started_at'], 'time')} UTC", f"run {turn['run_id']}"]))
+    yield from placing(turn)
+    if turn["ending"] not in (None, "returned"):
+        yield f"Ending: {turn['ending']}."
+
+
+def placing(turn: Row) -> Iterator[str]:
+    """The lines that say where a turn belongs, which a page gives as links."""
+    yield "   ".join(
+        filter(None, [turn["model"], f"{figure(turn['started_at'], 'time')} UTC", f"run {turn['run_id']}"])
+    )
     if "session" not in (turn["labels"] or {}):
         yield f"session {turn['session_id']}"
     if turn["labels"]:
         yield "   ".join(f"{key}={value}" for key, value in sorted(turn["labels"].items()))
     if turn["parent_turn_id"]:
         yield f"Part of turn {turn['parent_turn_id']}."
-    if turn["ending"] not in (None, "returned"):
-        yield f"Ending: {turn['ending']}."
 
 
 def _time_split(turn: Row) -> list[Row]:

@@ -2,8 +2,9 @@
 
 from turnmeter.analysis.overview import nothing_found
 from turnmeter.errors import TurnmeterError
-from turnmeter.report import listed
+from turnmeter.report import Row, listed
 from turnmeter.store import Filter, Store
+from turnmeter.store.sql import literal
 
 
 def latest(store: Store) -> str:
@@ -18,23 +19,9 @@ def latest(store: Store) -> str:
 
 def named(store: Store, prefix: str) -> tuple[str, str]:
     """Its kind and whole id. A whole id goes before the start of a longer one, and a turn before a session."""
-    params = {"prefix": prefix, "folded": prefix.lower()}
-    if not store.filter and store.where(Filter(turn=prefix)).query(
-        "SELECT 1 AS found FROM selected_turns WHERE turn_id = $prefix", params
-    ):
+    if not store.filter and is_turn(store, prefix):
         return "turn", prefix
-    found = store.query(
-        """
-        SELECT * FROM (
-            SELECT DISTINCT 'turn' AS kind, turn_id AS id FROM known_ids WHERE starts_with(lower(turn_id), $folded)
-            UNION ALL
-            SELECT DISTINCT 'session', session_id FROM known_ids WHERE starts_with(lower(session_id), $folded)
-        ) AS named
-        ORDER BY id <> $prefix, kind DESC, id
-        LIMIT 3
-        """,
-        params,
-    )
+    found = starting_with(store, prefix, 3)
     if not found:
         raise TurnmeterError(
             f"No turn's id starts with {prefix!r}, and no session's."
@@ -46,3 +33,24 @@ def named(store: Store, prefix: str) -> tuple[str, str]:
             f"Several {found[0]['kind']}s start with {prefix!r}, such as {listed(alike)}. Give more of the id."
         )
     return found[0]["kind"], found[0]["id"]
+
+
+def is_turn(store: Store, id: str) -> bool:
+    """By the index, which reads only the minutes in which that turn has events."""
+    return store.where(Filter(turn=id)).any(f"selected_turns WHERE turn_id = {literal(id)}")
+
+
+def starting_with(store: Store, prefix: str, most: int) -> list[Row]:
+    """The `kind` and `id` of turns and sessions, in either case."""
+    return store.query(
+        f"""
+        SELECT * FROM (
+            SELECT DISTINCT 'turn' AS kind, turn_id AS id FROM known_ids WHERE starts_with(lower(turn_id), $folded)
+            UNION ALL
+            SELECT DISTINCT 'session', session_id FROM known_ids WHERE starts_with(lower(session_id), $folded)
+        ) AS named
+        ORDER BY id <> $prefix, kind DESC, id
+        LIMIT {most}
+        """,
+        {"prefix": prefix, "folded": prefix.lower()},
+    )

@@ -22,8 +22,12 @@ _COLUMNS = [
 ]
 
 
-def session_receipt(store: Store, session_id: str) -> Report:
-    summary = Summary(store.where(Filter(session=session_id), Grouping()))
+def of_session(store: Store, session_id: str) -> Summary:
+    return Summary(store.where(Filter(session=session_id), Grouping()))
+
+
+def session_receipt(summary: Summary) -> Report:
+    session_id = summary.filter.session
     found = summary.store.query(
         "SELECT * REPLACE (round(cost_usd, 9) AS cost_usd) FROM sessions WHERE session_id = $id", {"id": session_id}
     )

@@ -1,59 +1,48 @@
 """Reports as web pages: all in one file, or one at a time from a server."""
 
-from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
-from urllib.parse import quote, urlencode
+from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
+from msgspec.structs import replace
 
+from turnmeter.analysis import TOPICS
+from turnmeter.analysis.browsing import PICKS
 from turnmeter.render.html import assets
+from turnmeter.render.html.addresses import CARRIED, Anchors, Links, View
+from turnmeter.render.html.fields import label_fields
+from turnmeter.render.html.flame import frames
 from turnmeter.render.html.pictures import PICTURES
-from turnmeter.report import Dashboard, Report, cell, counted, figure
-
-Link = Callable[[str], str | None]
-
-
-class View(NamedTuple):
-    """Where on the server a visitor is."""
-
-    name: str
-    pages: list[str]
-    query: tuple[tuple[str, str], ...]
-
-    def url(self, path: str) -> str:
-        return "/" + path.removeprefix("overview") + (f"?{urlencode(self.query)}" if self.query else "")
-
-    def values(self, field: str) -> list[str]:
-        return [value for key, value in self.query if key == field]
+from turnmeter.report import Dashboard, Table, cell, counted, figure
+from turnmeter.store.filter import GROUPS
 
 
 def document(dashboard: Dashboard) -> str:
     """One file that needs no server and no network."""
-    anchors = {turn_id: f"#turn-{number}" for number, turn_id in enumerate(dashboard.receipts, 1)}
-    return _render(
-        "document.html", anchors.get, page_link="#{}".format, pages=dashboard.pages, dashboard=dashboard, live=False
-    )
+    return _render("document.html", Anchors(dashboard), pages=dashboard.pages, dashboard=dashboard, live=False)
 
 
-def live(view: View, pages: dict[str, Report], read_at_s: float) -> str:
-    return _live(view, pages=pages, read_at_s=read_at_s)
+def live(view: View, **context: Any) -> str:
+    """`pages` has the report of this view; or else a `title` and `text` say why there is none."""
+    usual: dict[str, Any] = {"pages": {}, "choices": None, "text": None, "place": None}
+    return _render("live.html", view, view=view, live=True, **usual | context)
 
 
-def message(view: View, title: str, text: str | None = None) -> str:
-    """A page with no report. With no text, it says how to get some data."""
-    return _live(view, pages={}, title=title, text=text)
+def _render(template: str, links: Links, **context: Any) -> str:
+    def linked(table: Table) -> Table:
+        return replace(table, rows=[row | {"href": links.row(table, row)} for row in table.rows])
+
+    return _environment().get_template(template).render(links=links, linked=linked, **context)
 
 
-def _live(view: View, **context: Any) -> str:
-    def link(turn_id: str) -> str:
-        return view.url(f"turn/{quote(turn_id, safe='')}")
-
-    return _render("live.html", link, page_link=view.url, view=view, live=True, **context)
-
-
-def _render(template: str, link: Link, **context: Any) -> str:
-    return _environment().get_template(template).render(link=link, **context)
+def _prose(text: str) -> Markup:
+    """What stands between backticks is set as code."""
+    text = text.replace(" +/- ", " ± ")
+    parts = text.split("`")
+    if len(parts) % 2 == 0:
+        return escape(text)
+    return Markup().join(Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(parts))
 
 
 @cache
@@ -66,5 +55,10 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.globals.update(assets=assets, pictures=PICTURES, cell=cell, counted=counted, figure=figure)
+    environment.filters["prose"] = _prose
+    environment.globals.update(
+        assets=assets, pictures=PICTURES, frames=frames, CARRIED=CARRIED, PICKS=PICKS, TOPICS=TOPICS
+    )
+    environment.globals.update(cell=cell, counted=counted, figure=figure, label_fields=label_fields, GROUPS=GROUPS)
+    environment.globals["pairs"] = lambda values: [(value, value) for value in values]
     return environment

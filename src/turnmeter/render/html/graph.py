@@ -2,7 +2,7 @@
 
 from math import ceil, cos, hypot, pi, sin, sqrt
 
-from turnmeter.render.html.plot import Picture, Spec, axis, label, part_of, tips
+from turnmeter.render.html.plot import Picture, Spec, axis, labels, part_of, tips
 from turnmeter.report import Row, Table, figure
 
 Point = tuple[float, float]
@@ -17,9 +17,10 @@ _STEPS = 24
 
 
 def team_graph(table: Table) -> Picture:
+    """Where not all fit, the edges with drops go first, and then the busiest."""
     agents: dict[tuple[str, str], None] = {}
     rows = []
-    for row in sorted(table.rows, key=lambda row: -row["deliveries"])[:_MOST_EDGES]:
+    for row in sorted(table.rows, key=lambda row: (-(row["dropped"] or 0), -row["deliveries"]))[:_MOST_EDGES]:
         if len(more := agents | dict.fromkeys(_ends(row))) <= _MOST_AGENTS:
             agents = more
             rows.append(row)
@@ -28,9 +29,10 @@ def team_graph(table: Table) -> Picture:
 
     traces: list[Spec] = []
     widest = _WIDEST * min(sqrt(_CROWDED / len(rows)), 1)
+    most = max(1, *(row["deliveries"] for row in rows))
     for row in reversed(rows):
         sender, recipient = _ends(row)
-        width = max(widest * sqrt(row["deliveries"] / max(rows[0]["deliveries"], 1)), 0.8)
+        width = max(widest * sqrt(row["deliveries"] / most), 0.8)
         traces += _arrow(table, row, _curve(places[sender], places[recipient]), width)
     traces.append(_agents(places))
     hidden = axis(visible=False, range=[-1.18, 1.18])
@@ -61,7 +63,8 @@ def _curve(start: Point, end: Point) -> list[Point]:
 def _arrow(table: Table, row: Row, points: list[Point], width: float) -> list[Spec]:
     """Its red end gathers at the recipient, so that even a dense graph shows who missed the most."""
     dropped_steps = ceil((len(points) - 1) * (row["dropped"] or 0) / max(row["deliveries"], 1))
-    tip = {"hovertext": tips(table, [row])["hovertext"][0], "hoverinfo": "text"}
+    tip = tips(table, [row])
+    tip |= {"hovertext": tip["hovertext"][0], "customdata": tip["customdata"] * len(points)}
     if not dropped_steps:
         return [_line(points, "--blue", width, headed=True) | tip]
     kept, dropped = points[:-dropped_steps], points[-dropped_steps - 1 :]
@@ -82,13 +85,16 @@ def _line(points: list[Point], colour: str, width: float, headed: bool) -> Spec:
 
 
 def _agents(places: dict[tuple[str, str], Point]) -> Spec:
-    several_teams = len({team for team, _ in places}) > 1
+    teams, names = (labels(list(column)) for column in zip(*places, strict=True))
+    several_teams = len(set(teams)) > 1
     return {
         "type": "scatter",
         "mode": "markers+text",
         "x": [x for x, _ in places.values()],
         "y": [y for _, y in places.values()],
-        "text": [label(name) + (f"<br>({label(team)})" if several_teams and team else "") for team, name in places],
+        "text": [
+            name + (f"<br>({team})" if several_teams and team else "") for team, name in zip(teams, names, strict=True)
+        ],
         "textposition": [_outward(*place) for place in places.values()],
         "textfont": {"color": "--ink", "size": 12},
         "marker": {"size": 15, "color": "--ink", "line": {"color": "--card", "width": 2}},

@@ -5,12 +5,17 @@ from datetime import timedelta
 from math import ceil, log2
 from typing import Any
 
+from turnmeter.render.html.bands import context_bands
 from turnmeter.render.html.graph import team_graph
 from turnmeter.render.html.plot import Picture, Spec, axis, bars, colours, lanes, lanes_height, part_of, plain, tips
 from turnmeter.report import Row, Table, figure
 
 _MOST_LANES = 20
 _MOST_LABELS = 40
+_NO_SERVER = (
+    "Only the caller's side is recorded, so there is no hop to draw. Wrap the server with `turnmeter.asgi(app)` and,"
+    " if it records somewhere else, bring its log here: `turnmeter import server.log`."
+)
 _SPANS = {
     "first": "--blue",
     "tool_result": "--teal",
@@ -81,16 +86,18 @@ def calls_against_tokens(table: Table) -> Picture:
     traces = []
     for kind, colour in legend.items():
         rows, usual = by_kind[kind], kind == "turn"
-        marker: Spec = {"color": colour, "symbol": _SHAPES[kind], "opacity": 0.5 if usual else 1, "line": {"width": 0}}
+        marker: Spec = {"color": colour, "opacity": 0.6 if usual else 1, "line": {"color": colour, "width": 1}}
         marker["size"] = [6 + 0.8 * log2(row["turns"]) for row in rows] if usual else 11
-        place = {"x": _of(rows, "calls"), "y": _of(rows, "tokens"), "customdata": _of(rows, "turn_id")}
+        marker["symbol"] = [_SHAPES[kind] + "-open" * (row["href"] is None) for row in rows]
+        place = {"x": _of(rows, "calls"), "y": _of(rows, "tokens")}
         traces.append({"type": "scatter", "mode": "markers", "marker": marker, **place, **tips(table, rows)})
     calls = [1, 2, 3, *(step * 10**power for power in range(5) for step in (5, 10, 20))]
     tokens = {"tickvals": [step * 10**power for power in range(11) for step in (1, 3)], "tickformat": "~s"}
     if 3 * min(_of(table.rows, "tokens")) > max(_of(table.rows, "tokens")):
         tokens = {"type": "linear", "rangemode": "tozero"}
     layout = {"xaxis": axis("calls", type="log", tickvals=calls), "yaxis": axis("tokens", type="log") | tokens}
-    return Picture(traces, layout, legend)
+    hollow = "A hollow mark has no receipt in this file." * (not all(_of(table.rows, "href")))
+    return Picture(traces, layout, legend, caption=hollow)
 
 
 def cost_over_time(table: Table) -> Picture:
@@ -128,7 +135,9 @@ def tool_weights(table: Table) -> Picture:
 
 
 def hop_by_tool(table: Table) -> Picture:
-    rows = table.rows[:_MOST_LANES]
+    rows = [row for row in table.rows if any(row[key] is not None for key in _CLOCKS)][:_MOST_LANES]
+    if not rows:
+        return Picture([], {}, {}, caption=_NO_SERVER)
     mixed = len(set(_of(rows, "traffic"))) > 1
     names = [figure(row["tool"], "text") for row in rows]
     traces = [
@@ -142,6 +151,18 @@ def hop_by_tool(table: Table) -> Picture:
         ]
     layout = {"barmode": "relative", "xaxis": axis(ticksuffix=" ms"), "yaxis": tools}
     return Picture(traces, layout, dict(_CLOCKS.values()), lanes_height(len(rows)), part_of(table, rows))
+
+
+def bill_change(table: Table) -> Picture:
+    rows = [row | {"lane": lane} for lane, row in enumerate(table.rows)]
+    by_way = _split([row | {"way": "added" if row["change_usd"] > 0 else "saved"} for row in rows], "way")
+    legend = {way: colour for way, colour in {"added": "--orange", "saved": "--teal"}.items() if way in by_way}
+    traces = [
+        bars(table, some, legend[way], orientation="h", width=0.62, y=_of(some, "lane"), x=_of(some, "change_usd"))
+        for way, some in by_way.items()
+    ]
+    layout = {"barmode": "overlay", "xaxis": axis(tickformat="$,~f"), "yaxis": lanes(_of(rows, "cause"))}
+    return Picture(traces, layout, legend, lanes_height(len(rows)) + 20)
 
 
 def _marks(table: Table, rows: list[Row], symbol: str, **place: object) -> Spec:
@@ -167,6 +188,8 @@ def _seconds(rows: list[Row], key: str) -> list[float]:
 PICTURES: dict[str, Callable[[Table], Picture]] = {
     "waterfall": waterfall,
     "context_growth": context_growth,
+    "context_bands": context_bands,
+    "change": bill_change,
     "calls_against_tokens": calls_against_tokens,
     "cost_over_time": cost_over_time,
     "tool_weights": tool_weights,

@@ -10,7 +10,18 @@ from turnmeter.report import Row, Table, cell
 Spec = dict[str, Any]
 
 PALETTE = ("--blue", "--teal", "--amber", "--violet", "--rose", "--grey")
-_LONGEST_LABEL = 22
+ORIGIN_COLOURS = {
+    "catalog": "--violet",
+    "system": "--grey",
+    "input": "--amber",
+    "agent_message": "--rose",
+    "media": "--sand",
+    "tool_result": "--teal",
+    "reply": "--blue",
+    "output": "--orange",
+    "other": "--pale",
+}
+_LONGEST_LABEL, _LABEL_HEAD = 24, 5
 
 
 class Picture(NamedTuple):
@@ -30,15 +41,23 @@ def plain(text: str) -> str:
     return escape(text, quote=False)
 
 
-def label(name: str) -> str:
-    return plain(name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…")
+def labels(names: list[str]) -> list[str]:
+    """Short, but no two alike. Tools of one server share their start, so the middle goes."""
+    distinct = set(names)
+    for width in range(_LONGEST_LABEL, max(map(len, distinct), default=0), 4):
+        cut = [
+            name if len(name) <= width else f"{name[:_LABEL_HEAD]}…{name[_LABEL_HEAD + 1 - width :]}" for name in names
+        ]
+        if len(set(cut)) == len(distinct):
+            return list(map(plain, cut))
+    return list(map(plain, names))
 
 
 def tips(table: Table, rows: list[Row]) -> Spec:
-    """Pointing at a mark shows its row of the table."""
+    """Pointing at a mark shows its row of the table, and a click follows the row's link."""
     cells = ([(column.label, cell(row, column)) for column in table.columns] for row in rows)
     texts = ["<br>".join(f"{plain(key)}: <b>{plain(text)}</b>" for key, text in row if text != "-") for row in cells]
-    return {"hovertext": texts, "hoverinfo": "text"}
+    return {"hovertext": texts, "hoverinfo": "text", "customdata": [row["href"] for row in rows]}
 
 
 def bars(table: Table, rows: list[Row], colour: str, **spec: Any) -> Spec:
@@ -53,7 +72,7 @@ def axis(title: str | None = None, **spec: Any) -> Spec:
 
 def lanes(names: list[str], every: int = 1) -> Spec:
     """An axis with a line for each name, from the top."""
-    ticks: Spec = {"tickvals": list(range(0, len(names), every)), "ticktext": [label(name) for name in names[::every]]}
+    ticks: Spec = {"tickvals": list(range(0, len(names), every)), "ticktext": labels(names[::every])}
     return axis(showgrid=False, zeroline=False, range=[len(names) - 0.4, -0.6], tickfont={"color": "--ink"}, **ticks)
 
 

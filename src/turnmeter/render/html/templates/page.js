@@ -46,29 +46,49 @@ function draw(plot) {
     dragmode: matchMedia("(pointer: coarse)").matches ? false : "zoom",
   };
   Plotly.newPlot(plot, data, { ...page, ...layout }, { displayModeBar: false, responsive: true });
+  const point = (cursor) => all(".nsewdrag", plot).forEach((area) => (area.style.cursor = cursor));
+  plot.on("plotly_hover", ({ points }) => point(points[0].customdata ? "pointer" : ""));
+  plot.on("plotly_unhover", () => point(""));
   plot.on("plotly_click", ({ points }) => {
-    all("a.turn", plot.parentElement).find((link) => link.dataset.turn === points[0].customdata)?.click();
+    rememberPlace();
+    if (points[0].customdata) location.assign(points[0].customdata);
   });
 }
 
+const shownPlots = () => all(".plot").filter((plot) => plot.offsetParent);
+
 async function drawShown() {
-  const shown = () => all(".plot").filter((plot) => plot.offsetParent);
-  if (!shown().length) return;
+  if (!all(".plot").length) return;
   await (library ??= loadLibrary());
   colours.clear();
-  shown().forEach(draw);
+  shownPlots().forEach(draw);
 }
 
-// A file holds every page, and shows the one that its address names.
+// A file holds every page, and shows the one that its address names. Each entry of the history keeps its own place.
+const pages = all(".page");
+
+function rememberPlace(link) {
+  if (pages.length) history.replaceState({ y: scrollY, link: link ? all("a").indexOf(link) : history.state?.link }, "");
+}
+
 function showPage(event) {
-  const pages = all(".page");
-  if (!pages.length || (event && location.hash === "#content")) return;
+  if (!pages.length) return;
   const current = pages.find((page) => `#${page.id}` === location.hash) ?? pages[0];
   for (const page of pages) page.hidden = page !== current;
   for (const link of all("nav a")) link.ariaCurrent = link.hash === `#${current.id}` ? "page" : null;
   document.title = `${current.querySelector("h1").textContent} · turnmeter`;
-  if (event) current.querySelector("h1").focus();
-  scrollTo(0, 0);
+  const left = all("a")[history.state?.link];
+  if (event) (current.contains(left ?? null) ? left : current.querySelector("h1")).focus({ preventScroll: true });
+  scrollTo(0, history.state?.y ?? 0);
+}
+
+// On paper every page is shown, and its pictures are drawn at the width of the sheet.
+function printing(isPrinting) {
+  root.classList.toggle("printing", isPrinting);
+  for (const page of pages) page.hidden = false;
+  if (!isPrinting) showPage();
+  colours.clear();
+  if (window.Plotly) shownPlots().forEach(draw);
 }
 
 function storedTheme(theme) {
@@ -80,8 +100,16 @@ function storedTheme(theme) {
   }
 }
 
-addEventListener("click", ({ target }) => {
-  if (target.closest(".theme")) {
+addEventListener("click", (event) => {
+  const { target } = event;
+  if (target.matches(".skip")) {
+    event.preventDefault(); // in a file, the address names the page
+    document.getElementById("content").focus();
+  } else if (target.closest("a")) {
+    rememberPlace(target.closest("a"));
+  } else if (target.closest("tbody") && getSelection().isCollapsed) {
+    target.closest("tbody").querySelector("a")?.click();
+  } else if (target.closest(".theme")) {
     const dark = root.style.colorScheme ? root.style.colorScheme === "dark" : prefersDark.matches;
     root.style.colorScheme = storedTheme(dark ? "light" : "dark");
     drawShown();
@@ -93,11 +121,24 @@ addEventListener("click", ({ target }) => {
     target.remove();
   }
 });
-addEventListener("formdata", ({ formData }) => {
-  const given = [...formData].filter(([, value]) => value);
+addEventListener("formdata", ({ target, formData }) => {
+  const given = [...formData].filter(([, value]) => value.trim());
+  const typed = all("input[list]", target).filter((input) => input.value !== input.defaultValue).map((input) => input.value);
   for (const key of new Set(formData.keys())) formData.delete(key);
-  for (const [key, value] of given) formData.append(key, value);
+  for (const [key, value] of given) formData.append(key, typed.includes(value) ? value.trim() : value);
 });
+addEventListener("change", ({ target }) => {
+  if (target.matches(".asking :is([type=checkbox], [name=to], select)")) target.form.requestSubmit();
+});
+addEventListener("keydown", (event) => {
+  const search = document.querySelector(".search input");
+  if (event.key !== "/" || !search || event.target.matches("input, select")) return;
+  event.preventDefault();
+  search.select();
+});
+addEventListener("scrollend", () => root.matches(".printing") || rememberPlace());
+addEventListener("beforeprint", () => printing(true));
+addEventListener("afterprint", () => printing(false));
 addEventListener("hashchange", (event) => {
   showPage(event);
   drawShown();
@@ -105,6 +146,7 @@ addEventListener("hashchange", (event) => {
 prefersDark.addEventListener("change", drawShown);
 
 root.style.colorScheme = storedTheme();
+if (pages.length) history.scrollRestoration = "manual";
 showPage();
 document.querySelector("nav [aria-current]")?.scrollIntoViewIfNeeded?.();
 drawShown();

@@ -1,0 +1,154 @@
+"""What a session's context was made of, call by call, and the results that it carried longest."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import groupby
+from math import ceil
+
+from turnmeter.analysis.spend import ORIGINS
+from turnmeter.analysis.summary import Summary
+from turnmeter.report import Column, Row, Table, counted, figure
+from turnmeter.simulator import Call, Thread
+from turnmeter.simulator.calls import Block
+
+_MOST_POINTS = 800
+_MOST_RESULTS, _OWN_BANDS = 5, 3
+_SMALLEST_BAND = 0.02  # of the largest context, below which it could not be seen
+_SMALLEST_SHARE = 0.01  # of all input, below which a result is not worth naming
+_RESULT_COLUMNS = [
+    Column("tool", "tool", absent="tokens"),
+    Column("turn_id", "came in turn"),
+    Column("tokens", "tokens", "count"),
+    Column("calls", "calls carried", "count"),
+    Column("turns", "turns", "count"),
+    Column("share", "of all input", "share"),
+]
+
+_Key = tuple[int, int, str | None, float, int]  # a result's thread, turn, tool and size, and which of those alike it is
+
+
+@dataclass
+class _Result:
+    tool: str | None
+    turn_id: str | None
+    tokens: float
+    calls: int = 0
+    turn_ids: set[str | None] = field(default_factory=set)
+
+
+def context_bands(summary: Summary) -> list[Table]:
+    threads = _main_line(summary.savings.threads)
+    calls = [call for thread in threads for call in thread]
+    if len(calls) < 2:
+        return []
+    results = _results(threads)
+    heaviest = sorted(results, key=lambda key: -results[key].tokens * results[key].calls)[:_MOST_RESULTS]
+    visible = _SMALLEST_BAND * max(call.context_size for call in calls)
+    apart = [key for key in heaviest if results[key].tokens >= visible][:_OWN_BANDS]
+    bands = {key: f"result_{rank}" for rank, key in enumerate(apart, 1)}
+    rows = _marked(summary, calls, list(_compositions(threads, bands)))
+
+    named = {bands[key]: _name(results[key]) for key in apart}
+    labels = {"catalog": ORIGINS["catalog"], "system": ORIGINS["system"]} | named | ORIGINS
+    columns = [Column("position", "call", "count"), Column("turn_id", "turn"), Column("tokens", "tokens", "count")]
+    columns += [
+        Column(key, label, "count", absent="position")
+        for key, label in labels.items()
+        if any(row.get(key) for row in rows)
+    ]
+    columns += [Column("mark", "event", absent="position")]
+    step = ceil(len(rows) / _MOST_POINTS)
+    note = "Estimated from sizes and the provider's counts."
+    note += f" One call in {step} is drawn." * (step > 1)
+    if beside := len(summary.savings.calls) - len(calls):
+        note += f" Left out: {counted(beside, 'call')} of sub-agents and other conversations that ran beside these."
+    drawn = [row for n, row in enumerate(rows) if n % step == 0 or row["mark"] == "compaction" or row is rows[-1]]
+
+    whole = summary.totals["input_tokens"] or 1
+    carried = [
+        {"tool": each.tool, "turn_id": each.turn_id, "tokens": round(each.tokens), "calls": each.calls}
+        | {"turns": len(each.turn_ids), "share": round(each.tokens * each.calls / whole, 6)}
+        for each in map(results.__getitem__, heaviest)
+        if each.tokens * each.calls >= _SMALLEST_SHARE * whole
+    ]
+    return [
+        Table("context_bands", "What the context held", columns, drawn, note),
+        Table("carried_results", "The results that weighed most", _RESULT_COLUMNS, carried),
+    ]
+
+
+def _main_line(threads: list[Thread]) -> list[Thread]:
+    """The longest-lived thread, and those that ran before or after it. A sub-agent's runs within its caller's."""
+    chosen: list[Thread] = []
+    long: list[Thread] = []  # one call alone has nothing within it
+    for thread in sorted(threads, key=lambda thread: thread[0].started_s - thread[-1].started_s):
+        if all(
+            thread[-1].started_s <= other[0].started_s or other[-1].started_s <= thread[0].started_s for other in long
+        ):
+            chosen.append(thread)
+            long += [thread] * (len(thread) > 1)
+    return sorted(chosen, key=lambda thread: thread[0].started_s)
+
+
+def _runs(threads: list[Thread]) -> Iterator[tuple[list[Call], list[tuple[_Key, Block]]]]:
+    """Calls that only appended to one history, with its blocks. A block keeps its key when the history is rewritten."""
+    for number, thread in enumerate(threads):
+        for _, alike in groupby(thread, lambda call: id(call.history)):
+            calls, seen, keyed = list(alike), Counter[tuple[int, str | None, float]](), []
+            for block in calls[0].history.blocks:
+                seen[size := (block.turn, block.tool, block.chars)] += 1
+                keyed.append(((number, *size, seen[size]), block))
+            yield calls, keyed
+
+
+def _results(threads: list[Thread]) -> dict[_Key, _Result]:
+    results: dict[_Key, _Result] = {}
+    for calls, blocks in _runs(threads):
+        first, turn_ids = len(calls), set[str | None]()
+        for n in reversed(range(calls[-1].length)):
+            while first and calls[first - 1].length > n:
+                first -= 1
+                turn_ids.add(calls[first].turn_id)
+            key, block = blocks[n]
+            if block.origin == "tool_result":
+                result = results.setdefault(key, _Result(block.tool, calls[first].turn_id, block.tokens))
+                result.calls += len(calls) - first
+                result.turn_ids |= turn_ids
+    return results
+
+
+def _compositions(threads: list[Thread], bands: dict[_Key, str]) -> Iterator[Row]:
+    """Each call's tokens by band, which add up to its context."""
+    for calls, blocks in _runs(threads):
+        held: dict[str, float] = {}
+        length = 0
+        for call in calls:
+            for key, block in blocks[length : call.length]:
+                band = bands.get(key, block.origin)
+                held[band] = held.get(band, 0) + block.tokens
+            length = call.length
+            parts = {"catalog": call.catalog, "system": call.opening - call.catalog} | held
+            yield {band: round(tokens) for band, tokens in parts.items() if tokens >= 0.5}
+
+
+def _marked(summary: Summary, calls: list[Call], parts: list[Row]) -> list[Row]:
+    store = summary.store
+    broken = store.query("SELECT turn_id, started_s FROM selected_calls WHERE lost_tokens IS NOT NULL")
+    cut = store.query("SELECT turn_id, started_s FROM compactions")
+    marks = {
+        (row["turn_id"], row["started_s"]): mark
+        for mark, rows in (("cache break", broken), ("compaction", cut))
+        for row in rows
+    }
+    return [
+        {"position": position, "turn_id": call.turn_id, "tokens": call.context_size, **bands}
+        | {"mark": marks.get((call.turn_id, call.started_s), "cache miss" if call.miss else None)}
+        for position, (call, bands) in enumerate(zip(calls, parts, strict=True), 1)
+    ]
+
+
+def _name(result: _Result) -> str:
+    turns = f" in {len(result.turn_ids):,} turns" * (len(result.turn_ids) > 1)
+    size = f"{figure(result.tokens)} tokens, carried for {counted(result.calls, 'call')}{turns}"
+    return f"{result.tool or 'a result'}: {size}"

@@ -1,0 +1,158 @@
+"""The dashboard's pages: what each takes from its address, and what it reads. No parameter is silently ignored."""
+
+import shlex
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from turnmeter.analysis import TOPICS, browsing, dashboard, questions, search
+from turnmeter.analysis.lists import SORTS
+from turnmeter.errors import TurnmeterError
+from turnmeter.render import html
+from turnmeter.render.html.addresses import CARRIED, FILTER, Query, View
+from turnmeter.report import Report, listed
+from turnmeter.simulator import Change
+from turnmeter.store import Filter, Grouping, Store
+
+_PLACE = ("sort", "order", "page")
+# The options of `turnmeter whatif`, but for `model`, which here is the filter.
+_CHANGES = {"to": "model"} | {
+    key: key for key in ("fix", "cache", "cap-result", "drop-tool", "keep-turns", "compact-at")
+}
+_REPEATED = ("label", "by", "tick", "fix", "cap-result", "drop-tool")
+_LONGEST_VALUE = 2000
+
+
+class Parsers(NamedTuple):
+    """They read an address as the command line reads its options."""
+
+    selection: Callable[[Query], tuple[Filter, Grouping]]
+    change: Callable[[Query], Change]
+
+
+class Answer(NamedTuple):
+    status: int
+    text: str  # the page, or where to go instead
+
+
+class _Page(NamedTuple):
+    read: Callable[[Store, View, Parsers], Report | dict[str, Report]]
+    applied: tuple[str, ...] = FILTER
+    own: tuple[str, ...] = ()
+
+
+def _place(view: View) -> browsing.Place:
+    sort, order, page = view.value("sort") or "start", view.value("order") or "desc", view.value("page") or "1"
+    if sort not in SORTS:
+        raise TurnmeterError(f"Cannot sort by {sort!r}. Use one of: {', '.join(SORTS)}.")
+    if order not in ("asc", "desc"):
+        raise TurnmeterError(f"The order is asc or desc, not {order!r}.")
+    if not (page.isdecimal() and len(page) < 10 and int(page)):
+        raise TurnmeterError(f"{page!r} is not the number of a page.")
+    return browsing.Place(sort, order == "asc", int(page))
+
+
+def _turns(store: Store, view: View, parse: Parsers) -> Report:
+    return browsing.turns(store, _place(view), {key: value for key, value in view.query if key in browsing.PICKS})
+
+
+def _what_if(store: Store, view: View, parse: Parsers) -> Report:
+    """A tick holds all the options of one finding's fix."""
+    options = [(_CHANGES[key], value) for key, value in view.query if key in _CHANGES]
+    for tick in view.values("tick"):
+        try:
+            words = shlex.split(tick)
+            options += [
+                (_CHANGES[key.removeprefix("--")], value) for key, value in zip(words[::2], words[1::2], strict=True)
+            ]
+        except (ValueError, KeyError):
+            raise TurnmeterError(f"{tick!r} is not a fix, such as --fix unused_tools.") from None
+    return questions.what_if(store, parse.change(tuple(options)))
+
+
+def _session(store: Store, view: View, parse: Parsers) -> Report:
+    return dashboard.pictured_session(store, view.value("id") or "")
+
+
+def _topic(store: Store, view: View, parse: Parsers) -> dict[str, Report]:
+    return dashboard.one_page(store, view.name)
+
+
+PAGES = {
+    **dict.fromkeys(("overview", *TOPICS), _Page(_topic, CARRIED)),
+    "turns": _Page(_turns, own=(*_PLACE, *browsing.PICKS)),
+    "sessions": _Page(lambda store, view, _: browsing.sessions(store, _place(view)), own=_PLACE),
+    "turn": _Page(lambda store, view, _: dashboard.pictured_receipt(store, view.value("id")), own=("id",)),
+    "session": _Page(_session, (), ("id",)),
+    "search": _Page(lambda store, view, _: search.search(store, (view.value("q") or "").strip()), (), ("q",)),
+    "whatif": _Page(_what_if, own=("tick", *_CHANGES)),
+    "changes": _Page(
+        lambda store, view, _: questions.what_changed(store, view.value("before"), view.value("after")),
+        FILTER[2:],
+        ("before", "after"),
+    ),
+}
+
+
+@dataclass
+class Pages:
+    root: Path
+    clickhouse: str | None
+    parse: Parsers
+
+    def answer(self, name: str, query: Query) -> Answer:
+        page = PAGES[name]
+        view = View(
+            name, tuple(pair for pair in query if pair[1]), "/" + name.removeprefix("overview") + "/" * (name == "turn")
+        )
+        # An id names one whole turn, whatever the filter.
+        view = replace(view, applied=() if view.value("id") else page.applied)
+        try:
+            _check(view, page)
+            filter, grouping = self.parse.selection(tuple(pair for pair in view.query if pair[0] in view.applied))
+        except TurnmeterError as error:
+            return Answer(400, html.live(view, title="That filter cannot be used", text=str(error)))
+        try:
+            with Store.open(filter, grouping, self.root, self.clickhouse) as store:
+                return self._read(store, replace(view, filter=filter, grouping=grouping), page)
+        except TurnmeterError as error:
+            return Answer(500, html.live(view, title="The data could not be read", text=str(error)))
+
+    def _read(self, store: Store, view: View, page: _Page) -> Answer:
+        is_one = view.name in ("turn", "session")
+        if store.where(Filter()).is_empty() and not store.damaged:
+            return Answer(
+                404 if is_one else 200,
+                html.live(view, title="Nothing is recorded yet", place=shlex.quote(str(self.root.absolute()))),
+            )
+        choices = search.choices(store) if view.applied else None
+        try:
+            found = page.read(store, view, self.parse)
+        except TurnmeterError as error:
+            if is_one:
+                return Answer(
+                    404, html.live(view, title=f"That {view.name} cannot be shown", text=str(error), choices=choices)
+                )
+            title, status = ("Nothing matches", 200) if store.is_empty() else ("That cannot be shown", 400)
+            return Answer(status, html.live(view, title=title, text=str(error), choices=choices))
+        pages = found if isinstance(found, dict) else {view.name: found}
+        match pages[view.name].tables:
+            case [table] if view.name == "search" and len(table.rows) == 1:
+                return Answer(303, view.row(table, table.rows[0]) or "/")
+        return Answer(200, html.live(view, pages=pages, choices=choices, read_at_s=time.time()))
+
+
+def _check(view: View, page: _Page) -> None:
+    known = (*CARRIED, *page.own)
+    for key, value in view.query:
+        if key not in known:
+            raise TurnmeterError(
+                f"This page has no parameter {key!r}. For a label, write `label={key}={value}`."
+                f" It takes {listed([*page.applied, *page.own], len(known))}."
+            )
+        if key not in _REPEATED and len(set(view.values(key))) > 1:
+            raise TurnmeterError(f"{key!r} is given twice, and takes one value.")
+        if len(value) > _LONGEST_VALUE:
+            raise TurnmeterError(f"{key!r} may have at most {_LONGEST_VALUE:,} characters.")
