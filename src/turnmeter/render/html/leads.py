@@ -39,7 +39,7 @@ def lead(table: Table, row: Row, grouping: Grouping) -> Lead:
 
 def _group(row: Row, grouping: Grouping) -> Iterator[tuple[str, Any]]:
     for key in grouping.keys:
-        value = row.get(f"by_{key}", row["group_key"])
+        value: str = row[f"by_{key}" if grouping.keys[1:] else "group_key"]
         if key in (*_PERIODS, "month"):
             start = datetime.fromisoformat(value + "-01" * (key == "month")).replace(tzinfo=UTC)
             yield "since", start
