@@ -1,4 +1,4 @@
-"""CPU added to a call by turnmeter and by OpenTelemetry's official instrumentors, in one run.
+"""CPU added to a call by turnmeter, OpenTelemetry's official instrumentors and OpenInference's, in one run.
 
     python benchmarks/overhead [--rounds N] [--against CHECKOUT] [WORKLOAD...]
 
@@ -24,7 +24,8 @@ from pathlib import Path
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from workloads import WORKLOADS, answer
 
-CONTENDERS = ("bare", "bare again", "turnmeter", "turnmeter+budget", "otel")
+OURS = ("bare", "bare again", "turnmeter", "turnmeter+budget")
+PEERS = ("otel", "openinference")
 ROUNDS_PER_PROCESS = 5  # where a process lies in memory shifts its speed by a few percent
 # Whether glibc hands a large buffer back to the kernel is chance, and costs more than what is measured.
 STEADY = {"MALLOC_TRIM_THRESHOLD_": str(2**30), "MALLOC_MMAP_THRESHOLD_": str(2**25), "PYTHONHASHSEED": "0"}
@@ -70,30 +71,30 @@ def block(process, workload):
     return float(process.stdout.readline()) * 1e6
 
 
-def measure(workloads, rounds, url, data, against):
+def measure(workloads, rounds, url, data, peers):
     environment = {**os.environ, "TURNMETER_DIR": data, "TURNMETER_SETTINGS": "", "ANTHROPIC_OPEN_TELEMETRY": "false"}
     environment |= STEADY
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": environment}
-    kinds = {"otel": f"turnmeter@{against.absolute() / 'src'}"} if against else {}
+    contenders = (*OURS, *peers)
     times, rng, calls = defaultdict(list), random.Random(0), 0
     for done in range(0, rounds, ROUNDS_PER_PROCESS):
         with ExitStack() as running:
             command = [sys.executable, str(Path(__file__).with_name("contender.py"))]
             processes = {
-                name: running.enter_context(subprocess.Popen([*command, kinds.get(name, name), url], **pipes))
-                for name in CONTENDERS
+                name: running.enter_context(subprocess.Popen([*command, name, url], **pipes)) for name in contenders
             }
             for workload in workloads:
                 for round_number in range(-1, min(ROUNDS_PER_PROCESS, rounds - done)):  # the first warms up
                     calls += WORKLOADS[workload][1] * WORKLOADS[workload][2]
-                    for name in rng.sample(CONTENDERS, len(CONTENDERS)):
+                    for name in rng.sample(contenders, len(contenders)):
                         spent = block(processes[name], workload)
                         if round_number >= 0:
                             times[workload, name].append(spent)
     lines = sum(path.read_bytes().count(b'"type":"call"') for path in Path(data).glob("segments/*"))
-    recorders = 3 if against else 2
+    recorders = sum(name.startswith("turnmeter") for name in contenders)
+    spans = calls * sum(name in PEERS for name in peers)
     assert lines == recorders * calls, f"turnmeter recorded {lines} of {recorders * calls} calls"
-    assert against or received["spans"] == calls, f"the instrumentors sent {received['spans']} spans for {calls} calls"
+    assert received["spans"] == spans, f"the instrumentors sent {received['spans']} of {spans} spans"
     return times
 
 
@@ -105,20 +106,20 @@ def main():
     options = parser.parse_args()
     server = Server(("127.0.0.1", 0), Provider)
     threading.Thread(target=server.serve_forever, daemon=True).start()
+    peers = [f"turnmeter@{options.against.absolute() / 'src'}"] if options.against else PEERS
     with tempfile.TemporaryDirectory() as data:
-        times = measure(
-            options.workloads, options.rounds, f"http://127.0.0.1:{server.server_port}", data, options.against
-        )
-    peer = "theirs" if options.against else "otel"
-    print(f"{'µs per call':18}{'bare':>7}{'noise':>7}{'ours':>7}{'+budget':>8}{peer:>7}{'ratio':>7}{'+budget':>8}")
+        times = measure(options.workloads, options.rounds, f"http://127.0.0.1:{server.server_port}", data, peers)
+    titles = "".join(f"{'theirs' if options.against else peer:>15}{'ratio':>7}" for peer in peers)
+    print(f"{'µs per call':18}{'bare':>7}{'noise':>7}{'ours':>7}{'+budget':>8}{titles}")
     for workload in options.workloads:
         bare = times[workload, "bare"]
-        noise, ours, budgeted, otel = (
+        noise, ours, budgeted, *theirs = (
             statistics.median(one - other for one, other in zip(times[workload, name], bare, strict=True))
-            for name in CONTENDERS[1:]
+            for name in (*OURS[1:], *peers)
         )
-        figures = f"{statistics.median(bare):7.0f}{noise:+7.0f}{ours:+7.0f}{budgeted:+8.0f}{otel:+7.0f}"
-        print(f"{workload:18}{figures}{ours / otel:7.2f}{budgeted / otel:8.2f}")
+        figures = f"{statistics.median(bare):7.0f}{noise:+7.0f}{ours:+7.0f}{budgeted:+8.0f}"
+        print(f"{workload:18}{figures}" + "".join(f"{each:+15.0f}{ours / each:7.2f}" for each in theirs))
 
 
-main()
+if __name__ == "__main__":
+    main()

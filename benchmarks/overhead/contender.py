@@ -2,12 +2,16 @@
 
 import asyncio
 import inspect
+import logging
 import os
 import sys
 import time
+from importlib import import_module
 from types import SimpleNamespace
 
 from workloads import WORKLOADS
+
+INSTRUMENTORS = {"otel": "opentelemetry.instrumentation.genai", "openinference": "openinference.instrumentation"}
 
 
 def instrument(name, url):
@@ -19,17 +23,16 @@ def instrument(name, url):
         if name == "turnmeter+budget":
             os.environ["TURNMETER_BUDGET"] = '{"max_calls": 1000, "max_tokens": 1000000000, "max_usd": 1000}'
         turnmeter.install()
-    elif name == "otel":
+    elif name in INSTRUMENTORS:
         from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
-        from opentelemetry.instrumentation.genai.anthropic import AnthropicInstrumentor
-        from opentelemetry.instrumentation.genai.openai import OpenAIInstrumentor
         from opentelemetry.sdk.trace import TracerProvider
         from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
+        logging.getLogger("opentelemetry").setLevel(logging.ERROR)  # or each attribute past the limit costs a warning
         provider = TracerProvider()
         provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter(f"{url}/v1/traces")))
-        OpenAIInstrumentor().instrument(tracer_provider=provider)
-        AnthropicInstrumentor().instrument(tracer_provider=provider)
+        import_module(f"{INSTRUMENTORS[name]}.openai").OpenAIInstrumentor().instrument(tracer_provider=provider)
+        import_module(f"{INSTRUMENTORS[name]}.anthropic").AnthropicInstrumentor().instrument(tracer_provider=provider)
         return provider.force_flush
     return lambda: None
 
