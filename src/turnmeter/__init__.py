@@ -45,7 +45,28 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'turnmeter' has no attribute {name!r}")
+        import sys
         from importlib import import_module
 
-        value = globals()[name] = getattr(import_module(f"turnmeter.{_HOMES[name]}"), name)
+        home = f"turnmeter.{_HOMES[name]}"
+        # A sandbox such as Temporal's gives its thread other modules and no files. Any other thread has the real ones.
+        module = import_module(home) if type(sys.modules) is dict else _in_thread(import_module, home)
+        value = globals()[name] = getattr(module, name)
         return value
+
+    def _in_thread(function, argument):
+        from _queue import SimpleQueue
+        from _thread import start_new_thread
+
+        def call():
+            try:
+                outcomes.put((function(argument), None))
+            except Exception as error:
+                outcomes.put((None, error))
+
+        outcomes = SimpleQueue()
+        start_new_thread(call, ())
+        result, error = outcomes.get()
+        if error:
+            raise error
+        return result

@@ -1,35 +1,35 @@
 """Starts a command so that every Python in it is recorded, and otherwise stays out of its way."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
 from collections.abc import Sequence
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NoReturn
 
 import msgspec
 
-from turnmeter import segments, settings
+from turnmeter import lending, segments, settings
 from turnmeter.budgets import RUN_BUDGET_VARIABLE, Budget
+from turnmeter.hooks.children import BOOT_VARIABLE, with_boot_first
 
 _BOOT = str(Path(__file__).with_name("boot"))
-_FORWARDED = ("SIGINT", "SIGQUIT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_FROM_KEYS = ("SIGINT", "SIGQUIT", "SIGBREAK")
+_FORWARDED = (*_FROM_KEYS, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
 
 def environment(run_id: str | None = None, budget: Budget | None = None) -> dict[str, str]:
     """Paths are made absolute, since the program may change its working directory."""
     settings_file = settings.settings_file()
-    specs = (find_spec(name) for name in ("turnmeter", "msgspec", "xxhash"))
-    homes = {str(Path(spec.origin).parents[1]) for spec in specs if spec and spec.origin}
-    inherited = [entry for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry not in ("", _BOOT)]
     added = {
-        "PYTHONPATH": os.pathsep.join([_BOOT, *inherited]),
+        "PYTHONPATH": with_boot_first(os.environ.get("PYTHONPATH", ""), _BOOT),
+        BOOT_VARIABLE: _BOOT,
         "TURNMETER_DIR": str(segments.data_directory()),
         "TURNMETER_SETTINGS": str(settings_file.absolute()) if settings_file else "",
-        "TURNMETER_PACKAGES": os.pathsep.join(sorted(homes)),
-        "TURNMETER_PYTHON": sys.implementation.cache_tag,
+        "TURNMETER_PACKAGES": os.pathsep.join(lending.homes()),
+        "TURNMETER_PYTHON": sys.executable,
         segments.RUN_ID_VARIABLE: run_id or segments.new_run_id(),
     }
     if budget:
@@ -45,11 +45,13 @@ def run(command: Sequence[str], env: dict[str, str]) -> int:
     def forward(number: int, frame: object) -> None:
         if not children:
             early.append(number)
-        elif not (number in (signal.SIGINT, signal.SIGQUIT) and _in_foreground()):  # the terminal told it too
+        elif not (signal.Signals(number).name in _FROM_KEYS and _in_foreground()):  # the terminal told it too
             children[0].send_signal(number)
 
-    wanted = (getattr(signal, name) for name in _FORWARDED)
+    wanted = (getattr(signal, name) for name in _FORWARDED if hasattr(signal, name))
     before = {number: signal.signal(number, forward) for number in wanted if signal.getsignal(number) != signal.SIG_IGN}
+    if sys.platform == "win32":  # which would look beside our own Python first, and only for an .exe
+        command = [shutil.which(command[0]) or command[0], *command[1:]]
     try:
         children.append(child := subprocess.Popen(command, env=env, close_fds=False))
         for number in early:
@@ -61,7 +63,7 @@ def run(command: Sequence[str], env: dict[str, str]) -> int:
 
 
 def exit_as(status: int) -> NoReturn:
-    if status < 0:
+    if status < 0 and sys.platform != "win32":
         sys.stderr.flush()
         if -status != signal.SIGKILL:
             signal.signal(-status, signal.SIG_DFL)
@@ -69,19 +71,16 @@ def exit_as(status: int) -> NoReturn:
     sys.exit(128 - status if status < 0 else status)  # a container's first process survives its own signal
 
 
-def why_nothing_was_recorded(state: bytes, proxied: bool = False) -> str:
-    """`state` is what the program's Pythons wrote to `$TURNMETER_STATE_FILE` as they started."""
+def why_nothing_was_recorded(any_python_loaded: bool, proxied: bool = False) -> str:
     if proxied:
         return (
             "No model request reached the proxy. If the program sets its base URL in code, have it read "
             "OPENAI_BASE_URL, ANTHROPIC_BASE_URL or GOOGLE_GEMINI_BASE_URL, or point it at `turnmeter proxy`."
         )
-    if b"f" in state:
-        return "The program's Python could not load turnmeter. Install it in that environment (Python 3.11 or later)."
-    if b"l" not in state:
+    if not any_python_loaded:
         return (
-            "No Python loaded turnmeter: the command is in another language (use --proxy), "
-            "or it runs Python with -I, -E or -S, or it replaces PYTHONPATH (call turnmeter.install())."
+            "No Python loaded turnmeter: the command is in another language (use --proxy), or it runs Python with "
+            "-I, -E or -S, or a shell replaces PYTHONPATH (add to it instead: PYTHONPATH=$PYTHONPATH:src)."
         )
     return (
         "Python ran, but sent no model request through httpx, aiohttp, requests or botocore. "
@@ -90,6 +89,8 @@ def why_nothing_was_recorded(state: bytes, proxied: bool = False) -> str:
 
 
 def _in_foreground() -> bool:
+    if sys.platform == "win32":  # a console tells every process that it has
+        return True
     try:
         with open("/dev/tty", "rb", buffering=0) as terminal:
             return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()

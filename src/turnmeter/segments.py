@@ -104,8 +104,13 @@ def note_empty_run(run_id: str) -> None:
     """So that `check` judges this run, and fails on it, in place of the one before."""
     gap = Gap(event_id=run_id, run_id=run_id, started_at=time.time(), kind="not_observed", reason="empty_run")
     if segment_directory(root := data_directory()).is_dir():
-        with open(open_segment(root), "wb") as segment:
-            segment.write(encode_line(gap))
+        write_alone(root, gap)
+
+
+def write_alone(root: Path, event: Event) -> None:
+    """In a segment of its own."""
+    with open(open_segment(root), "wb") as segment:
+        segment.write(encode_line(event))
 
 
 def note_loss(root: Path, gap: Gap) -> None:

@@ -33,10 +33,12 @@ from mcp import types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
+cursors = [None, "", "last"]  # an empty one is no end
+
 async def list_tools(context, params):
-    page = int(params.cursor) if params and params.cursor else 0
+    page = cursors.index(params and params.cursor)
     tools = [types.Tool(name=f"t{page}", input_schema={"type": "object"})]
-    return types.ListToolsResult(tools=tools, next_cursor=str(page + 1) if page < 2 else None)
+    return types.ListToolsResult(tools=tools, next_cursor=cursors[(page + 1) % 3])
 
 async def main():
     server = Server("paged", on_list_tools=list_tools)

@@ -8,36 +8,21 @@ import stat
 import subprocess
 import sys
 import textwrap
-import venv
 from pathlib import Path
 
 import httpx2
 import pytest
 from support import sql, turnmeter
+from support.programs import bare_python, count_calls, write_program
 from support.provider import Fail, Say, events
 
-PRELUDE = """
-import os, signal, sys, urllib3
-def call():
-    body = {"model": "gpt-4o-mini", "messages": [{"role": "user", "content": "hi"}]}
-    return urllib3.PoolManager().request("POST", os.environ["URL"] + "/v1/chat/completions", json=body).status
-"""
 RUN = [sys.executable, "-m", "turnmeter", "run", "--"]
 
 
 @pytest.fixture
 def program(provider, monkeypatch):
     monkeypatch.setenv("URL", provider.url)
-
-    def write(source, name="app.py"):
-        Path(name).write_text(PRELUDE + textwrap.dedent(source))
-        return [sys.executable, name]
-
-    return write
-
-
-def count_calls():
-    return sql("SELECT count(*) AS n FROM calls")[0]["n"]
+    return write_program
 
 
 def test_stdin_stdout_and_the_exit_status_pass_through(program):
@@ -117,7 +102,7 @@ def test_uvicorn_workers_are_recorded(program):
     ("command", "reason"),
     [
         (["true"], "No Python loaded"),
-        ([sys.executable, "-I", "-c", "pass"], "-I"),
+        ([sys.executable, "-S", "-c", "pass"], "-S"),
         ([sys.executable, "-c", "import httpx2"], "sent no model request"),
     ],
 )
@@ -164,11 +149,10 @@ def test_a_dollar_budget_does_not_pass_on_prices_that_cannot_be_read(program, pr
 
 
 def test_an_environment_without_turnmeter_is_recorded_and_keeps_its_sitecustomize(program, tmp_path):
-    venv.create("bare", symlinks=True)
+    python = bare_python()
     [packages] = Path("bare").glob("lib/*/site-packages")
-    (packages / "urllib3").symlink_to(Path(__import__("urllib3").__file__).parent)
     (packages / "sitecustomize.py").write_text("print('theirs')")
-    assert turnmeter("run", "--", "bare/bin/python", program("call()")[1]).stdout == "theirs\n"
+    assert turnmeter("run", "--", python, program("call()")[1]).stdout == "theirs\n"
     assert count_calls() == 1
 
 

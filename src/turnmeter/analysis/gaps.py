@@ -1,5 +1,6 @@
 """What the record lacks."""
 
+import re
 from collections.abc import Iterator
 
 from turnmeter.analysis.flagged import example
@@ -14,6 +15,17 @@ _FIXES = {
     "read_only": "Point TURNMETER_DIR at a directory that the program may write to.",
     "not_sent": "They were refused, or outgrew a sender's memory. Give each sender a writable TURNMETER_DIR.",
     "disk_full": "Free some space, or point TURNMETER_DIR at a larger disk.",
+}
+_UNRECORDED = {
+    "isolated": (
+        "It ran Python with -I, -E or -S.",
+        "Leave out that option, or install turnmeter in its environment and call `turnmeter.install()`.",
+    ),
+    "unwritable": (
+        "It could not write its events, perhaps because it ran as another user.",
+        "Point TURNMETER_DIR at a directory that it may write to.",
+    ),
+    "failed": ("turnmeter could not start in it.", "Look for turnmeter's warning in the program's stderr."),
 }
 
 
@@ -47,6 +59,14 @@ def gaps(summary: Summary) -> Iterator[Finding]:
                 evidence=f"This version of {library} could not be hooked. Every total is a lower bound.",
                 fix="Upgrade turnmeter, or record through `turnmeter run --proxy`.",
             )
+        elif (reason := row["reason"].removeprefix("process_")) != row["reason"]:
+            evidence, fix = _why_unrecorded(reason)
+            yield Finding(
+                rule="not_observed",
+                title="A process of the run was not recorded",
+                evidence=f"{evidence} No budget held it, and every total is a lower bound.",
+                fix=fix,
+            )
         elif (thing := row["reason"].removeprefix("billed_")) != row["reason"]:
             yield Finding(
                 rule="not_observed",
@@ -63,6 +83,17 @@ def gaps(summary: Summary) -> Iterator[Finding]:
                 " Every total is a lower bound.",
                 fix="Switch that library to httpx, aiohttp or urllib3, or record through `turnmeter run --proxy`.",
             )
+
+
+def _why_unrecorded(reason: str) -> tuple[str, str]:
+    """The evidence and the fix."""
+    if not (found := re.fullmatch(r"python_3_(\d+)", reason)):
+        return _UNRECORDED.get(reason, _UNRECORDED["failed"])
+    version = f"3.{found[1]}"
+    evidence = f"It ran on Python {version}, and imported an HTTP library."
+    if int(found[1]) < 11:
+        return evidence, "Move it to Python 3.11 or later, or record it through `turnmeter proxy`."
+    return evidence, f"Run `turnmeter prepare python{version}` once, or name that Python by its path."
 
 
 def _damaged(file: Damaged) -> Finding:

@@ -1,43 +1,63 @@
-"""Run by every Python that `turnmeter run` starts, whatever its version or environment. It must never raise."""
+"""Run by every Python that `turnmeter run` starts, whatever its environment, from 3.6 on. It must never raise."""
 
 import os
 import sys
+from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
+from importlib.util import find_spec
+
+_PURE, _COMPILED = ("turnmeter", "tenacity"), ("msgspec", "xxhash")
+_HTTP_LIBRARIES = ("aiohttp", "grpc", "httpx", "httpx2", "urllib3", "websockets")
 
 
-def _tell_launcher(state: str) -> None:
-    try:
-        descriptor = os.open(os.environ["TURNMETER_STATE_FILE"], os.O_WRONLY)
-        os.pwrite(descriptor, state[:1].encode(), state != "loaded")
-        os.close(descriptor)
-    except (KeyError, OSError):
-        pass
-
-
-class _LauncherPackages:
-    """Lends turnmeter and its compiled dependencies, and nothing else, to an environment that lacks them."""
+class _Lender:
+    """Lends turnmeter and what it records with, and nothing else, to an environment that lacks them."""
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> object:
-        if name not in ("turnmeter", "msgspec", "xxhash", "tenacity", "genai_prices"):
-            return None
-        from importlib.machinery import PathFinder
+        if name in _PURE + _COMPILED:
+            for home in os.environ.get("TURNMETER_PACKAGES", "").split(os.pathsep):
+                spec = PathFinder.find_spec(name, [home])
+                if spec and (name in _PURE or _suits_this_python(os.path.join(home, name))):
+                    return spec
+        return None
 
-        return PathFinder.find_spec(name, os.environ.get("TURNMETER_PACKAGES", "").split(os.pathsep))
+
+def _suits_this_python(package: str) -> bool:
+    return any(file.endswith((EXTENSION_SUFFIXES[0], ".abi3.so")) for file in os.listdir(package))
 
 
-def _start() -> None:
-    here = os.path.dirname(__file__)
-    sys.path[:] = [entry for entry in sys.path if entry != here]
-    try:
-        if os.environ.get("TURNMETER_PYTHON") == sys.implementation.cache_tag:
-            sys.meta_path.append(_LauncherPackages)  # type: ignore[arg-type]
-        from turnmeter.hooks import install_on_demand
+class _Unrecorded:
+    """Says that this process is not recorded, once it imports something that could call a model."""
 
-        install_on_demand()
-        _tell_launcher("loaded")
-    except Exception:
-        _tell_launcher("failed")
-    # Run the sitecustomize that this one hides, if there is one.
+    def __init__(self, reason: str, advice: str) -> None:
+        self._reason, self._advice, self._told = reason, advice, False
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name in _HTTP_LIBRARIES and not self._told and PathFinder.find_spec(name):
+            self._told = True
+            try:
+                with open(os.environ["TURNMETER_NOTES"], "a") as notes:
+                    notes.write(f"unrecorded {self._reason}\n")
+                warning = f"turnmeter: {sys.executable} is neither recorded nor held to budgets. {self._advice}"
+                print(warning, file=sys.stderr)
+            except (KeyError, OSError, ValueError):
+                pass
+
+
+def _start() -> "_Unrecorded | None":
+    version = "python_{}_{}".format(*sys.version_info)
+    if sys.version_info < (3, 11):  # noqa: UP036
+        return _Unrecorded(version, "Use Python 3.11 or later, or `turnmeter run --proxy`.")
+    sys.meta_path.append(_Lender)  # type: ignore[arg-type]
+    if not all(map(find_spec, _COMPILED)):
+        return _Unrecorded(version, f"Run this once: turnmeter prepare {sys.executable}")
+    from turnmeter.hooks import install_on_demand
+
+    install_on_demand()
+    return None
+
+
+def _run_hidden_sitecustomize() -> None:
     ours = sys.modules.pop("sitecustomize")
     try:
         __import__("sitecustomize")
@@ -47,4 +67,11 @@ def _start() -> None:
             raise
 
 
-_start()
+sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
+try:
+    _unrecorded = _start()
+except Exception as error:
+    _unrecorded = _Unrecorded("failed", f"turnmeter could not be loaded: {error}")
+if _unrecorded:
+    sys.meta_path.insert(0, _unrecorded)
+_run_hidden_sitecustomize()

@@ -1,8 +1,9 @@
 """HTTP for the catalog commands. Errors name the host and path, never a query or a key."""
 
 import os
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     import httpx2
 
 TIMEOUT_S = 120
+_BACKOFFS_S = (0.5, 1, 2)
+_LONGEST_WAIT_S = 60
 
 
 def host(url: str) -> str:
@@ -50,7 +53,7 @@ class Api:
         import httpx2
 
         try:
-            with self._client.stream(method, self._base_url + path, **options) as response:
+            with closing(self._send(self._client.build_request(method, self._base_url + path, **options))) as response:
                 if not response.is_success:
                     reason = "" if response.status_code in (401, 403) else self._reason(response)
                     raise TurnmeterError(
@@ -59,6 +62,19 @@ class Api:
                 yield response
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             raise TurnmeterError(f"{self.host}: {method} {path} failed with {type(error).__name__}") from None
+
+    def _send(self, request: "httpx2.Request") -> "httpx2.Response":
+        """A GET is tried again after an answer that may pass. Anything else could be done, or billed, twice."""
+        from turnmeter.otlp.sending import retry_after_s
+
+        for backoff_s in _BACKOFFS_S if request.method == "GET" else ():
+            response = self._client.send(request, stream=True)
+            may_pass = response.status_code in (408, 409, 429) or response.is_server_error
+            if not may_pass or (wait_s := retry_after_s(response.headers)) > _LONGEST_WAIT_S:
+                return response
+            response.close()
+            time.sleep(wait_s or backoff_s)
+        return self._client.send(request, stream=True)
 
     def _reason(self, response: "httpx2.Response") -> str:
         text = next(response.iter_text(), "")

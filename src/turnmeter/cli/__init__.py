@@ -15,6 +15,7 @@ from turnmeter.errors import TurnmeterError
 # Summaries are kept here so that `--help` loads no command.
 COMMANDS = {
     "run": "Record a program, unchanged.",
+    "prepare": "Let run record programs on another version of Python.",
     "report": "Say what to fix, and show the figures behind it.",
     "whatif": "Bill the recorded traffic again under a change.",
     "show": "Print the receipt of one turn or session.",

@@ -1,7 +1,6 @@
 import os
 import sys
 from contextlib import AbstractContextManager, nullcontext, suppress
-from tempfile import NamedTemporaryFile
 
 import click
 
@@ -10,7 +9,9 @@ from turnmeter.budgets import Budget, configured_budgets
 from turnmeter.cli.limits import alert_only_option, budget_options
 from turnmeter.errors import TurnmeterError
 from turnmeter.otlp.options import configured
+from turnmeter.recorder.writer import chosen_sink
 from turnmeter.secret import secret_for_run
+from turnmeter.supervision import supervising
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -27,19 +28,17 @@ def command(program: tuple[str, ...], proxy: bool, budget: Budget | None, quiet:
     with (
         _exporting() as exporting,
         proxying as base_urls,
-        NamedTemporaryFile(prefix="turnmeter-") as state,
+        supervising(run_id) as supervisor,
         secret_for_run() as secret,
     ):
-        environment = launch.environment(run_id, budget) | base_urls | secret | {"TURNMETER_STATE_FILE": state.name}
-        environment |= exporting
+        environment = launch.environment(run_id, budget) | base_urls | secret | supervisor.variables | exporting
         try:
             status = launch.run(program, environment)
         except OSError as error:
             click.echo(f"turnmeter: cannot run {program[0]}: {error.strerror}", err=True)
             sys.exit(127 if isinstance(error, FileNotFoundError) else 126)
-        reason = launch.why_nothing_was_recorded(state.read(), proxy)
-    if (environment.get("TURNMETER_SINK") or "file").lower() == "file":
-        _finish(run_id, reason, quiet)
+    if chosen_sink() == "file":
+        _finish(run_id, launch.why_nothing_was_recorded(bool(supervisor.loaded), proxy), quiet)
     else:
         with suppress(OSError):
             segments.note_empty_run(run_id)
@@ -49,6 +48,10 @@ def command(program: tuple[str, ...], proxy: bool, budget: Budget | None, quiet:
 def _check_settings() -> None:
     """A mistake is told before the program starts, since inside it we could only warn and record nothing."""
     configured_budgets()
+    try:
+        chosen_sink()
+    except ValueError as error:
+        raise TurnmeterError(f"TURNMETER_SINK: {error}") from None
     if settings.settings_file():
         from turnmeter.prices import PriceList
         from turnmeter.recorder.live import recorder

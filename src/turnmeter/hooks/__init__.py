@@ -4,12 +4,14 @@ import atexit
 import os
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from importlib import import_module
 from types import ModuleType
+from typing import Any
 
-from turnmeter.hooks import libraries
-from turnmeter.hooks.imports import ImportWatcher
+from turnmeter import notes
+from turnmeter.hooks import children, libraries
+from turnmeter.hooks.imports import ImportWatcher, in_sandbox
 
 # Modules of the standard library, and the function of this package that hooks each once recording has begun.
 _STANDARD_HOOKS = {
@@ -28,6 +30,7 @@ _STANDARD_HOOKS = {
 }
 
 _watcher = ImportWatcher()
+_run_watcher = ImportWatcher()  # for what belongs to `turnmeter run`, which `uninstall` leaves
 
 
 def install(directory: str | os.PathLike[str] | None = None, sink: str | None = None) -> None:
@@ -39,7 +42,6 @@ def install(directory: str | os.PathLike[str] | None = None, sink: str | None = 
 
     if not writer.recording:
         configure()
-        atexit.register(_finish)
     if not writer.recording or directory or sink:
         writer.start(directory, sink)
     _watcher.watch({name: partial(_hook, partial(_call, ours)) for name, ours in _STANDARD_HOOKS.items()})
@@ -48,21 +50,36 @@ def install(directory: str | os.PathLike[str] | None = None, sink: str | None = 
 
 def install_on_demand() -> None:
     """What `turnmeter run` does at start-up: a process that imports no known library loads almost nothing."""
+    if not _watcher.watching:
+        atexit.register(_at_exit)  # early, so that it runs after the program's own handlers
+        if children.IN_RUN:
+            notes.tell(notes.LOADED, os.getpid())
+            if sys.platform == "win32":  # where a virtual environment's python.exe starts the real one
+                notes.tell(notes.LOADED, os.getppid())
+            hooks = {"os": children.hook_os, "subprocess": children.hook_subprocess, "http.client": _await_post}
+            _run_watcher.watch(hooks)
     _watcher.watch_packages(dict.fromkeys(libraries.FILES, _meet))
 
 
 def uninstall() -> None:
     """Stop recording, and put back everything that was patched."""
     from turnmeter.hooks import patches
+    from turnmeter.recorder.context import NO_TRAIL, requester, trail
+    from turnmeter.recorder.live import recorder
 
     _watcher.stop()
     patches.undo_all()
-    atexit.unregister(_finish)
-    _finish()
+    atexit.unregister(_at_exit)
+    recorder.wind_up()
+    recorder.writer.stop()
+    trail.set(NO_TRAIL)
+    requester.set(None)
 
 
 def ensure_recording() -> bool:
     """Complete an installation that is waiting for demand. False if there is none."""
+    if in_sandbox():  # where nothing can be installed, and no call is made
+        return True
     from turnmeter.recorder.live import writer
 
     if _watcher.watching and not writer.recording:
@@ -70,23 +87,43 @@ def ensure_recording() -> bool:
     return writer.recording
 
 
-def _finish() -> None:
-    from turnmeter.recorder.context import NO_TRAIL, requester, trail
-    from turnmeter.recorder.live import recorder
+def _at_exit() -> None:
+    """Recording goes on, for exit handlers that run later."""
+    if live := sys.modules.get("turnmeter.recorder.live"):
+        live.recorder.cancel_in_flight()
+        live.writer.report_losses()
 
-    recorder.wind_up()
-    recorder.writer.stop()
-    trail.set(NO_TRAIL)
-    requester.set(None)
+
+def _began_recording() -> bool:
+    """Inside the program's own import or call, into which nothing may escape."""
+    try:
+        return ensure_recording()
+    except Exception as error:
+        _watcher.stop()
+        notes.tell(notes.UNRECORDED, "failed")
+        print(f"turnmeter: nothing is recorded: {error}", file=sys.stderr)
+        return False
+
+
+def _await_post(client: ModuleType) -> None:
+    """Nearly every program imports `http.client`, so it is the first POST that starts recording."""
+    original, is_waiting = client.HTTPConnection.request, True
+
+    @wraps(original)
+    def request(connection: object, method: str, *args: Any, **kwargs: Any) -> Any:
+        nonlocal is_waiting
+        if is_waiting and method == "POST":
+            is_waiting = False
+            if client.HTTPConnection.request is request and _began_recording():
+                return client.HTTPConnection.request(connection, method, *args, **kwargs)
+        return original(connection, method, *args, **kwargs)
+
+    client.HTTPConnection.request = request
 
 
 def _meet(package: str) -> None:
-    """The program is importing a library that we know. Nothing may escape into its `import`."""
-    try:
-        ensure_recording()
-    except Exception as error:
-        _watcher.stop()
-        print(f"turnmeter: nothing is recorded: {error}", file=sys.stderr)
+    """The program is importing a library that we know."""
+    if not _began_recording():
         return
     from turnmeter.recorder.live import recorder
 

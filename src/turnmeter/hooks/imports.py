@@ -7,6 +7,11 @@ from types import ModuleType
 from typing import Any
 
 
+def in_sandbox() -> bool:
+    """Whether this thread has been given a table of modules of its own, as Temporal gives a workflow."""
+    return type(sys.modules) is not dict and __name__ not in sys.modules
+
+
 class ImportWatcher:
     def __init__(self) -> None:
         self._watched: dict[str, Callable[[ModuleType], None]] = {}
@@ -43,6 +48,8 @@ class ImportWatcher:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if not (name in self._watched or self._packages.get(name)) or name in self._finding:  # or we are asked in turn
+            return None
+        if in_sandbox():  # it gets a private copy of the module, and may reach no network
             return None
         self._finding.add(name)
         try:

@@ -41,7 +41,7 @@ class NotAccepted(TurnmeterError):
     def __init__(self, message: str, status: int | None = None, headers: Message | None = None) -> None:
         super().__init__(message)
         headers = headers or Message()
-        self.status, self.retry_after_s = status, _retry_after_s(headers)
+        self.status, self.retry_after_s = status, retry_after_s(headers)
         # An OTLP server explains a bad batch in the batch's own format. Any other 400 is from something in its way.
         self.is_batchs_fault = status == 413 or (status == 400 and headers.get_content_maintype() == "application")
 
@@ -102,7 +102,7 @@ class Endpoint:
         return self.post(body)
 
 
-def _retry_after_s(headers: Message) -> float:
+def retry_after_s(headers: Message | Mapping[str, str]) -> float:
     """Seconds or a date, by RFC 9110. A date is by the server's clock."""
     after = headers.get("retry-after", "").strip()
     if after.isdecimal():

@@ -1,7 +1,9 @@
 """A model's rates as bands that do not overlap, so that Python and SQL pick the same one for a call."""
 
+import os
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from importlib.machinery import PathFinder
 from itertools import pairwise, product
 from typing import NamedTuple
 
@@ -54,6 +56,11 @@ class PriceList:
         """Newest first. A call that falls in no band is unpriced."""
         if not model:
             return ()
+        if self._public and tier != LOCAL and (python := _lender()):
+            from turnmeter.prices import borrowed
+
+            bands: tuple[Band, ...] = borrowed.ask(python, self._overrides[::-1], (host, model, tier, region))
+            return bands
         sources: list[Source] = [entry for entry in self._overrides if entry.applies_to(host, model, tier)]
         if tier == LOCAL:
             sources += [local.FREE] if local.is_own(host, model) else []
@@ -62,6 +69,11 @@ class PriceList:
 
             sources += filter(None, [public.find(host, model, tier, region)])
         return tuple(_cut(sources))[::-1]
+
+
+def _lender() -> str | None:
+    """The Python of `turnmeter run`, if this environment has no turnmeter of its own."""
+    return None if PathFinder.find_spec("turnmeter") else os.environ.get("TURNMETER_PYTHON")
 
 
 def _cut(sources: list[Source]) -> Iterator[Band]:

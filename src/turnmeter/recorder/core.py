@@ -16,6 +16,7 @@ from turnmeter.recorder.exchanges import Exchanges
 from turnmeter.recorder.late_bills import LateBills
 from turnmeter.recorder.libraries import Libraries
 from turnmeter.recorder.long_bodies import MIN_BYTES, LongBodies
+from turnmeter.recorder.process import notice_fork
 from turnmeter.recorder.prompts import Prompt, prompt_of
 from turnmeter.recorder.scopes import Caller
 from turnmeter.recorder.turns import Turns
@@ -102,6 +103,7 @@ class Recorder:
         doubt: Doubt | None = None,
     ) -> Attempt:
         """Sets `caller.last` to this call, even if it is refused."""
+        notice_fork()
         call, clock = Call(started_at=0), self.clock
         call.api, call.host, call.model, call.stream = request.api, host, model_name(request.model), request.stream
         attempt = Attempt(
@@ -126,17 +128,20 @@ class Recorder:
         """With the machine's other workers that have this secret."""
         self._conversations.of_other_workers = Exchanges(secret, self.turns) if secret else None
 
-    def wind_up(self) -> None:
-        """Record what is still in flight as cancelled, and forget the conversations and endpoints."""
+    def cancel_in_flight(self) -> None:
+        notice_fork()
         for attempt in list(self._in_flight):
             attempt.cancel()
+
+    def wind_up(self) -> None:
+        """Record what is still in flight as cancelled, and forget the conversations and endpoints."""
+        self.cancel_in_flight()
         with self.lock:
             self._conversations.clear()
             self._endpoints.clear()
 
     def disown_parent(self) -> None:
-        """In a forked child: the lock, the segment and the calls in flight are the parent's."""
-        self.lock._at_fork_reinit()  # type: ignore[attr-defined]
+        """In a forked child: the segment and the calls in flight are the parent's."""
         self._in_flight.clear()
         self._endpoints.failures.clear()
         self.writer.forget_segment()

@@ -34,11 +34,12 @@ def configure(more_budgets: Sequence[Budget] = ()) -> None:
 
 
 def _forked() -> None:
-    process.reseed()
     recorder.disown_parent()
     recorder.share_conversations(workers_secret())
 
 
+process.after_fork(_forked)
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forked)
+    os.register_at_fork(after_in_child=recorder.lock._at_fork_reinit)  # type: ignore[attr-defined]
+    os.register_at_fork(after_in_child=process.notice_fork)
 atexit.register(recorder.alerts.outbox.flush)

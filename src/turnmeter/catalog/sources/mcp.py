@@ -72,6 +72,6 @@ async def _list(server: StdioServerParameters | str, headers: dict[str, str], or
             tools += page["tools"]
             if (size := size + len(compact(page))) > MAX_BYTES:
                 raise TurnmeterError(f"{origin}: the listing {TOO_LARGE}")
-            if not (cursor := page.get("nextCursor")):
+            if (cursor := page.get("nextCursor")) is None:  # an empty one is a cursor like any other
                 return tools
         raise TurnmeterError(f"{origin}: the pages of tools do not come to an end")

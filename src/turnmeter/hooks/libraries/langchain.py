@@ -124,7 +124,8 @@ class _Handler:
 
 def _hook(context: ModuleType) -> None:
     base = import_module("langchain_core.callbacks.base").BaseCallbackHandler
-    handler = type("TurnmeterHandler", (_Handler, base), {})()
+    # A config may be pickled, for a process that has no turnmeter. The copy gets a handler that does nothing.
+    handler = type("TurnmeterHandler", (_Handler, base), {"__reduce__": lambda _: (base, ())})()
     context.register_configure_hook(ContextVar("turnmeter.langchain", default=handler), True)
     scope_finders.append(_find_scope)
     undo.append(partial(context._configure_hooks.remove, context._configure_hooks[-1]))

@@ -46,7 +46,7 @@ class _Tap:
             self.attempt.feed(chunk)
 
 
-def _urlopen(original: Function) -> Function:
+def _urlopen(original: Function, tapped: type[Any]) -> Function:
     def urlopen(
         pool: Any, method: str, url: str, body: Any = None, headers: Any = None, *args: Any, **kwargs: Any
     ) -> Any:
@@ -64,7 +64,10 @@ def _urlopen(original: Function) -> Function:
             _sending.set(None)
         if attempt and not attempt.finished:  # or it was retried, and this is a later attempt's response
             tap = _Tap(attempt, response)
-            if kwargs.get("preload_content", True):
+            if not isinstance(response, tapped):  # a stand-in, such as vcrpy's, which holds the body as it was sent
+                tap.feed(response, getattr(response, "data", None), False)
+                attempt.end()
+            elif kwargs.get("preload_content", True):
                 tap.feed(response, response.data, None)
                 attempt.end()
             else:
@@ -145,7 +148,7 @@ def _hook(urllib3: ModuleType) -> None:
     before(urllib3.HTTPResponse, "close", _before_close)
     before(urllib3.Retry, "increment", _before_retry)
     before(urllib3.Retry, "sleep", _before_sleep)
-    patch(urllib3.HTTPConnectionPool, "urlopen", _urlopen)
+    patch(urllib3.HTTPConnectionPool, "urlopen", lambda original: _urlopen(original, urllib3.HTTPResponse))
 
 
 LIBRARY = Library(tried="1.26 and 2.8", hooks={"urllib3": _hook})

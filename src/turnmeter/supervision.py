@@ -1,0 +1,100 @@
+"""What `turnmeter run` does while it waits: it records which processes were not recorded, and prints spooled events."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Event, Thread
+
+from turnmeter import notes, segments
+from turnmeter.events.turns import Gap
+from turnmeter.recorder.writer import STREAMS, chosen_sink
+
+_INTERVAL_SECONDS = 0.5
+_NOTE = re.compile(rb"^(\w+) (\w{1,32})\r?$", re.MULTILINE)
+
+
+class Supervisor:
+    def __init__(self, folder: Path, run_id: str) -> None:
+        self._folder, self._run_id = folder, run_id
+        # Open to all who know its name, since a server's workers may run as another user.
+        self._notes = folder / os.urandom(16).hex()
+        self._notes.touch()
+        self._notes.chmod(0o622)
+        folder.chmod(0o711)
+        self._stream = STREAMS.get(chosen_sink())
+        self.variables = {notes.VARIABLE: str(self._notes)}
+        if self._stream:
+            self.variables[notes.STREAM_VARIABLE] = notes.file_identity(self._stream)
+        self._read_to: dict[Path, int] = {}
+        self.loaded: set[str] = set()  # process ids
+        self._reasons: set[str] = set()
+        self._expected: set[str] = set()
+
+    def look(self) -> None:
+        with suppress(OSError):
+            for kind, detail in _NOTE.findall(self._new_lines(self._notes)):
+                self._take(kind.decode(), detail.decode())
+            if self._stream:
+                self._print_spooled(self._stream)
+
+    def finish(self) -> None:
+        self.look()
+        if self._expected - self.loaded:
+            self._record_gap("isolated")
+
+    def _take(self, kind: str, detail: str) -> None:
+        if kind == notes.LOADED:
+            self.loaded.add(detail)
+        elif kind == notes.EXPECTED:
+            self._expected.add(detail)
+        elif detail not in self._reasons:
+            self._reasons.add(detail)
+            self._record_gap(detail)
+
+    def _record_gap(self, reason: str) -> None:
+        gap = Gap(started_at=time.time(), kind="not_observed", reason=f"process_{reason}")
+        gap.event_id, gap.run_id = f"{self._run_id}-{reason}", self._run_id
+        with suppress(OSError):  # then `check` will not judge this directory either
+            if chosen_sink() == "file":
+                segments.write_alone(segments.data_directory(), gap)
+            else:
+                os.write(self._stream or STREAMS["stderr"], segments.encode_line(gap))
+
+    def _print_spooled(self, stream: int) -> None:
+        for segment in sorted(segments.segment_directory(self._folder).glob("*.jsonl")):
+            is_closed = segments.is_closed(segment)
+            for line in self._new_lines(segment).splitlines(keepends=True):
+                os.write(stream, line)  # one at a time, so that the program's own output falls between them
+            if is_closed:
+                segment.unlink()
+                del self._read_to[segment]
+
+    def _new_lines(self, path: Path) -> bytes:
+        with path.open("rb") as file:
+            start = file.seek(self._read_to.get(path, 0))
+            content = file.read()
+        whole = content[: content.rfind(b"\n") + 1]
+        self._read_to[path] = start + len(whole)
+        return whole
+
+
+@contextmanager
+def supervising(run_id: str) -> Iterator[Supervisor]:
+    with TemporaryDirectory(prefix="turnmeter-", ignore_cleanup_errors=True) as folder:
+        supervisor, ended = Supervisor(Path(folder), run_id), Event()
+
+        def watch() -> None:
+            while not ended.wait(_INTERVAL_SECONDS):
+                supervisor.look()
+
+        (watcher := Thread(target=watch, daemon=True)).start()
+        try:
+            yield supervisor
+        finally:
+            ended.set()
+            watcher.join()
+            supervisor.finish()
