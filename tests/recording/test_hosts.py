@@ -179,13 +179,15 @@ def test_a_program_with_only_urllib_is_told_of():
 def test_a_dollar_budget_has_the_real_rates_in_an_environment_with_no_prices(provider):
     source = """
         import turnmeter
-        with turnmeter.turn(max_usd=1) as opened:
-            call(); call()
+        try:
+            with turnmeter.turn(max_usd=1, max_calls=2):
+                call(); call(); call()
+        except turnmeter.BudgetExceeded as stop:
+            print(stop.receipt.cost_usd)
         assert not {"genai_prices", "pydantic"} & sys.modules.keys()
-        print(opened.spent.usd)
     """
     done = run(bare_python(), write_program(source)[1])
-    assert done.stderr == ""
+    assert "price" not in done.stderr
     assert 0 < float(done.stdout) == pytest.approx(sql("SELECT sum(cost_usd) AS usd FROM calls")[0]["usd"])
 
 

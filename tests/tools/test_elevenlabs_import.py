@@ -177,6 +177,11 @@ class StandIn(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urlsplit(self.path)
         query, number = parse_qs(url.query), url.path.partition("/conv_")[2]
+        if number == "7" and not vars(self.server).get("has_limited"):
+            self.server.has_limited = True
+            self.send_response(429)
+            self.send_header("retry-after", "1")
+            return self.end_headers()
         if number:
             body = conversation(int(number))
         else:
@@ -187,6 +192,7 @@ class StandIn(BaseHTTPRequestHandler):
         self.send_response(200 if self.headers["xi-api-key"] == "PLANTED_key" else 401)
         self.end_headers()
         self.wfile.write(json.dumps(body).encode())
+        return None
 
     def log_message(self, *arguments):
         pass
@@ -203,7 +209,7 @@ def api(monkeypatch):
 
 
 @pytest.mark.usefixtures("api")
-def test_every_page_of_an_agent_is_fetched_and_an_idle_agent_is_found(data_dir, monkeypatch):
+def test_every_page_of_an_agent_is_fetched_past_a_rate_limit_and_an_idle_agent_is_found(data_dir, monkeypatch):
     done = turnmeter("import", "elevenlabs:agent_phone", "elevenlabs:agent_watch")
     assert values("SELECT count(DISTINCT conversation_id) FROM calls") == [(12,)]
     assert_no_marker(stored_bytes(data_dir) + done.stdout + done.stderr)

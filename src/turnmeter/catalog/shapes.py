@@ -56,7 +56,7 @@ def _entries(node: Any, place: str) -> Iterator[tuple[str, Any]]:
         for inner, entry in _entries(node["tools"], f"{place}.tools"):
             yield inner, {**entry, "namespace": namespace} if isinstance(entry, dict) else entry
     elif key := next((key for key in _WRAPPERS if isinstance(node.get(key), list | dict)), None):
-        if node.get("nextCursor") or node.get("has_more"):
+        if node.get("nextCursor") is not None or node.get("has_more"):
             yield place, _PARTIAL
         yield from _entries(node[key], f"{place}.{key}")
         if key.startswith("function"):
