@@ -31,7 +31,7 @@ def command(port: int, host: str, hosts: tuple[str, ...], clickhouse: str | None
         lines = f"Dashboard  {url}/", f"Metrics    {url}/metrics", f"OTLP       {url}/v1/traces"
         click.echo("\n".join([*lines, f"Data       {place}"]), err=True)
         names = [host, *hosts, *([socket.gethostname()] if token else [])]
-        app.serve(listener, data_directory(), Parsers(_selection, _change), token, names, clickhouse)
+        app.serve(listener, data_directory(), PARSERS, token, names, clickhouse)
 
 
 def _selection(query: Query) -> tuple[Filter, Grouping]:
@@ -49,3 +49,6 @@ def _options(command: click.Command, query: Query) -> dict[str, Any]:
         return command.make_context(None, [f"--{key}={value}" for key, value in query]).params
     except click.UsageError as error:
         raise TurnmeterError(error.message) from None
+
+
+PARSERS = Parsers(_selection, _change)

@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from turnmeter.analysis import TOPICS, browsing, dashboard, questions, search
+from turnmeter.analysis.headroom import headroom
 from turnmeter.analysis.lists import SORTS
+from turnmeter.budgets.standings import standings
 from turnmeter.errors import TurnmeterError
 from turnmeter.render import html
 from turnmeter.render.html.addresses import CARRIED, FILTER, Query, View
@@ -38,7 +40,7 @@ class Answer(NamedTuple):
 
 
 class _Page(NamedTuple):
-    read: Callable[[Store, View, Parsers], Report | dict[str, Report]]
+    read: Callable[["Pages", Store, View], Report | dict[str, Report]]
     applied: tuple[str, ...] = FILTER
     own: tuple[str, ...] = ()
 
@@ -54,11 +56,11 @@ def _place(view: View) -> browsing.Place:
     return browsing.Place(sort, order == "asc", int(page))
 
 
-def _turns(store: Store, view: View, parse: Parsers) -> Report:
+def _turns(site: "Pages", store: Store, view: View) -> Report:
     return browsing.turns(store, _place(view), {key: value for key, value in view.query if key in browsing.PICKS})
 
 
-def _what_if(store: Store, view: View, parse: Parsers) -> Report:
+def _what_if(site: "Pages", store: Store, view: View) -> Report:
     """A tick holds all the options of one finding's fix."""
     options = [(_CHANGES[key], value) for key, value in view.query if key in _CHANGES]
     for tick in view.values("tick"):
@@ -69,30 +71,31 @@ def _what_if(store: Store, view: View, parse: Parsers) -> Report:
             ]
         except (ValueError, KeyError):
             raise TurnmeterError(f"{tick!r} is not a fix, such as --fix unused_tools.") from None
-    return questions.what_if(store, parse.change(tuple(options)))
+    return questions.what_if(store, site.parse.change(tuple(options)))
 
 
-def _session(store: Store, view: View, parse: Parsers) -> Report:
+def _session(site: "Pages", store: Store, view: View) -> Report:
     return dashboard.pictured_session(store, view.value("id") or "")
 
 
-def _topic(store: Store, view: View, parse: Parsers) -> dict[str, Report]:
+def _topic(site: "Pages", store: Store, view: View) -> dict[str, Report]:
     return dashboard.one_page(store, view.name)
 
 
 PAGES = {
     **dict.fromkeys(("overview", *TOPICS), _Page(_topic, CARRIED)),
     "turns": _Page(_turns, own=(*_PLACE, *browsing.PICKS)),
-    "sessions": _Page(lambda store, view, _: browsing.sessions(store, _place(view)), own=_PLACE),
-    "turn": _Page(lambda store, view, _: dashboard.pictured_receipt(store, view.value("id")), own=("id",)),
+    "sessions": _Page(lambda _, store, view: browsing.sessions(store, _place(view)), own=_PLACE),
+    "turn": _Page(lambda _, store, view: dashboard.pictured_receipt(store, view.value("id")), own=("id",)),
     "session": _Page(_session, (), ("id",)),
-    "search": _Page(lambda store, view, _: search.search(store, (view.value("q") or "").strip()), (), ("q",)),
+    "search": _Page(lambda _, store, view: search.search(store, (view.value("q") or "").strip()), (), ("q",)),
     "whatif": _Page(_what_if, own=("tick", *_CHANGES)),
     "changes": _Page(
-        lambda store, view, _: questions.what_changed(store, view.value("before"), view.value("after")),
+        lambda _, store, view: questions.what_changed(store, view.value("before"), view.value("after")),
         FILTER[2:],
         ("before", "after"),
     ),
+    "budgets": _Page(lambda site, _, view: headroom(standings(site.root), view.filter.labels), ("label",)),
 }
 
 
@@ -122,20 +125,24 @@ class Pages:
 
     def _read(self, store: Store, view: View, page: _Page) -> Answer:
         is_one = view.name in ("turn", "session")
-        if store.where(Filter()).is_empty() and not store.damaged:
+        if view.name != "budgets" and store.where(Filter()).is_empty() and not store.damaged:
             return Answer(
                 404 if is_one else 200,
                 html.live(view, title="Nothing is recorded yet", place=shlex.quote(str(self.root.absolute()))),
             )
         choices = search.choices(store) if view.applied else None
         try:
-            found = page.read(store, view, self.parse)
+            found = page.read(self, store, view)
         except TurnmeterError as error:
             if is_one:
                 return Answer(
                     404, html.live(view, title=f"That {view.name} cannot be shown", text=str(error), choices=choices)
                 )
-            title, status = ("Nothing matches", 200) if store.is_empty() else ("That cannot be shown", 400)
+            title, status = (
+                ("Nothing matches", 200)
+                if view.name != "budgets" and store.is_empty()
+                else ("That cannot be shown", 400)
+            )
             return Answer(status, html.live(view, title=title, text=str(error), choices=choices))
         pages = found if isinstance(found, dict) else {view.name: found}
         match pages[view.name].tables:

@@ -78,6 +78,14 @@ def _declared_tool(row: Row) -> Lead:
     return _costliest(agent=row.get("agent"), tool=row["tool"])
 
 
+def _account(row: Row) -> Lead:
+    per, whose = row["per"], [("agent", row["agent"])] * bool(row["agent"])
+    if per != "all":
+        whose.append(("label", f"{per.removeprefix('label:')}={row['value']}") if ":" in per else (per, row["value"]))
+    since = [("since", datetime.fromtimestamp(row["since_s"], UTC))] if row["since_s"] else []
+    return "turns", [*whose, *since, ("sort", "cost")]
+
+
 def _member(key: str) -> Callable[[Row], Lead]:
     return lambda row: ("team", [("agent", row[key])]) if row[key] else None
 
@@ -91,5 +99,6 @@ _OWN_WAYS: dict[str, Callable[[Row], Lead]] = {
     "tool_weights": _declared_tool,
     "team_edges": _member("sender"),
     "team_drops": _member("recipient"),
+    "standings": _account,
     "change": lambda row: None,
 }

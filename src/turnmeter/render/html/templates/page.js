@@ -128,7 +128,9 @@ addEventListener("formdata", ({ target, formData }) => {
   for (const [key, value] of given) formData.append(key, typed.includes(value) ? value.trim() : value);
 });
 addEventListener("change", ({ target }) => {
-  if (target.matches(".asking :is([type=checkbox], [name=to], select)")) target.form.requestSubmit();
+  if (!target.matches(".asking :is([type=checkbox], select)")) return;
+  target.form.action = `${location.pathname}#${target.id}`; // the next page opens at the same field
+  target.form.requestSubmit();
 });
 addEventListener("keydown", (event) => {
   const search = document.querySelector(".search input");
