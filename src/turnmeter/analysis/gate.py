@@ -39,7 +39,8 @@ def check(store: Store, budgets: list[Budget]) -> tuple[Verdict, Report]:
     if store.is_empty():
         raise nothing_found(store)
     if not store.any("call_events WHERE NOT embedding") and not store.has("breach"):
-        raise TurnmeterError(f"Run {store.filter.run} recorded no model call, so there is nothing to check.")
+        why = "".join(f" {gap.title}. {gap.evidence} {gap.fix}" for gap in gaps(Summary(store)))
+        raise TurnmeterError(f"Run {store.filter.run} recorded no model call, so there is nothing to check.{why}")
     summary = Summary(store)
     rows = [_judge(store, budget, limit, allowed) for budget in budgets for limit, allowed in budget.limits()]
     failures = [*(_overspent(row) for row in rows if row["over"]), *_breaches(store, rows)]

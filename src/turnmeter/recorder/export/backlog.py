@@ -12,6 +12,7 @@ import msgspec
 
 from turnmeter.locks import locked
 from turnmeter.otlp.outgoing import SPANS_PER_REQUEST
+from turnmeter.segments import is_closed
 
 _MOST_IN_MEMORY = 20_000  # events, of under a kilobyte each
 
@@ -109,7 +110,8 @@ class _End(NamedTuple):
 
 def _read(link: Path, offset: int, lines: list[bytes], size: int, is_over: bool) -> _End:
     """Fill `lines` up to `size` from one segment."""
-    with locked(link, shared=True) as closed, link.open("rb") as file:
+    closed = is_closed(link)
+    with link.open("rb") as file:
         file.seek(offset)
         for line in islice(file, size - len(lines)):
             if not (closed or line.endswith(b"\n")):  # still being written
