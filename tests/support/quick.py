@@ -35,7 +35,7 @@ def pytest_runtest_setup(item):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection(session):
-    is_worker = hasattr(session.config, "workerinput") or not session.config.option.numprocesses
+    is_worker = hasattr(session.config, "workerinput") or not session.config.getoption("numprocesses", None)
     if session.config.option.quick and is_worker:
         sys.meta_path.insert(0, SlowImports)
         sys.addaudithook(skip_processes)
