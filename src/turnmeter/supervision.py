@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,8 +18,8 @@ _NOTE = re.compile(rb"^(\w+) (\w{1,32})\r?$", re.MULTILINE)
 
 
 class Supervisor:
-    def __init__(self, folder: Path, run_id: str) -> None:
-        self._folder, self._run_id = folder, run_id
+    def __init__(self, folder: Path, run_id: str, on_gap: Callable[[Gap], None]) -> None:
+        self._folder, self._run_id, self._on_gap = folder, run_id, on_gap
         # Open to all who know its name, since a server's workers may run as another user.
         self._notes = folder / os.urandom(16).hex()
         self._notes.touch()
@@ -58,6 +58,7 @@ class Supervisor:
     def _record_gap(self, reason: str) -> None:
         gap = Gap(started_at=time.time(), kind="not_observed", reason=f"process_{reason}")
         gap.event_id, gap.run_id = f"{self._run_id}-{reason}", self._run_id
+        self._on_gap(gap)
         with suppress(OSError):  # then `check` will not judge this directory either
             if chosen_sink() == "file":
                 segments.write_alone(segments.data_directory(), gap)
@@ -83,9 +84,9 @@ class Supervisor:
 
 
 @contextmanager
-def supervising(run_id: str) -> Iterator[Supervisor]:
+def supervising(run_id: str, on_gap: Callable[[Gap], None]) -> Iterator[Supervisor]:
     with TemporaryDirectory(prefix="turnmeter-", ignore_cleanup_errors=True) as folder:
-        supervisor, ended = Supervisor(Path(folder), run_id), Event()
+        supervisor, ended = Supervisor(Path(folder), run_id, on_gap), Event()
 
         def watch() -> None:
             while not ended.wait(_INTERVAL_SECONDS):

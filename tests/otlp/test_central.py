@@ -123,6 +123,25 @@ def test_sigterm_sends_the_rest_and_is_handled_as_without_us(backend, handling, 
     assert (done.returncode, done.stdout, len(received(backend))) == (status, printed, 1)
 
 
+def test_sigterm_sends_the_rest_under_gevent(backend):
+    patched = "from gevent import monkey; monkey.patch_all()\n"
+    waits = "work('')\nimport gevent\ngevent.get_hub().loop.run_callback(os.kill, os.getpid(), 15)\ntime.sleep(60)"
+    done = subprocess.run([sys.executable, "-c", patched + INSTALL + waits])
+    assert (done.returncode, len(received(backend))) == (-signal.SIGTERM, 1)
+
+
+def test_what_a_late_exit_handler_does_is_sent(backend):
+    subprocess.run([sys.executable, "-c", "import atexit\natexit.register(lambda: work(''))\n" + INSTALL], check=True)
+    assert len(received(backend)) == 1
+
+
+def test_a_process_that_could_not_be_recorded_is_told_of(backend):
+    isolated = "import subprocess, sys; subprocess.run([sys.executable, '-I', '-c', ''])"
+    turnmeter("run", "-q", "--", sys.executable, "-c", isolated)
+    stored = values("SELECT reason FROM gap_events WHERE reason <> 'empty_run'")
+    assert [(event.reason,) for event in received(backend)] == stored != []
+
+
 def test_what_killed_workers_leave_is_sent_once(backend):
     source = """
 for _ in range(3):

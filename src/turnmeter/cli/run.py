@@ -1,5 +1,6 @@
 import os
 import sys
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 
 import click
@@ -8,6 +9,7 @@ from turnmeter import launch, segments, settings
 from turnmeter.budgets import Budget, configured_budgets
 from turnmeter.cli.limits import alert_only_option, budget_options
 from turnmeter.errors import TurnmeterError
+from turnmeter.events.base import Event
 from turnmeter.otlp.options import configured
 from turnmeter.recorder.writer import chosen_sink
 from turnmeter.secret import secret_for_run
@@ -26,9 +28,9 @@ def command(program: tuple[str, ...], proxy: bool, budget: Budget | None, quiet:
     run_id = segments.new_run_id()
     proxying = _proxy(budget, run_id) if proxy else nullcontext({})
     with (
-        _exporting() as exporting,
+        _exporting() as (exporting, export),
         proxying as base_urls,
-        supervising(run_id) as supervisor,
+        supervising(run_id, export) as supervisor,
         secret_for_run() as secret,
     ):
         environment = launch.environment(run_id, budget) | base_urls | secret | supervisor.variables | exporting
@@ -60,9 +62,9 @@ def _check_settings() -> None:
             read()
 
 
-def _exporting() -> AbstractContextManager[dict[str, str]]:
+def _exporting() -> AbstractContextManager[tuple[dict[str, str], Callable[[Event], None]]]:
     if not (url := (options := configured()).endpoint):
-        return nullcontext({})
+        return nullcontext(({}, lambda event: None))
     from turnmeter.recorder.export.spans import sending_leftovers
 
     return sending_leftovers(url, options)

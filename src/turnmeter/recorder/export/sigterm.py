@@ -8,7 +8,7 @@ from typing import Any
 
 
 @contextmanager
-def before_termination(act: Callable[[], None]) -> Iterator[None]:
+def before_termination(act: Callable[[], object]) -> Iterator[None]:
     """Our handler stands in for the default one, and the program is shown the default in its place.
 
     So a program that chains to the handler before its own, or restores it and raises the signal again as uvicorn does,

@@ -2,12 +2,16 @@
 
 import atexit
 import os
+import sys
 import time
-from _thread import LockType, allocate_lock, start_new_thread
-from collections.abc import Iterator
+from _thread import LockType
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from typing import Any
 
 from turnmeter import segments
 from turnmeter.events.base import Event
@@ -18,7 +22,7 @@ from turnmeter.recorder.export.backlog import Busy
 from turnmeter.recorder.export.sender import Sender
 from turnmeter.recorder.export.sigterm import before_termination
 from turnmeter.recorder.process import warn_once
-from turnmeter.recorder.writer import Writer
+from turnmeter.recorder.writer import Writer, chosen_sink
 
 _LAUNCHER_VARIABLE = "TURNMETER_OTLP_LAUNCHER"  # set where `turnmeter run` will send what its program leaves
 _GATHER_SECONDS = 0.25  # a request costs far more than a span
@@ -38,11 +42,11 @@ class Exporter:
         if self._process != os.getpid():
             self._sender = Sender(self._endpoint, self._resource)
             # The one kind of queue that a signal handler may use. A lock asks for a flush, and is released after it.
-            self._requests: SimpleQueue[LockType | None] = SimpleQueue()
-            self._is_woken = self._is_stopped = False
+            self._requests: SimpleQueue[LockType | None] = _unpatched("queue", "SimpleQueue")()
+            self._is_woken = self._is_stopped = self._is_exiting = False
             self._process = os.getpid()
             with suppress(RuntimeError):  # at a limit on threads, or during shutdown
-                start_new_thread(self._work, ())  # imported with the queue, so gevent replaces both or neither
+                _unpatched("_thread", "start_new_thread")(self._work, ())
 
     def opened(self, segment: Path) -> None:
         self.start()
@@ -51,24 +55,30 @@ class Exporter:
     def wrote(self, event: Event, in_segment: bool) -> None:
         self.start()
         self._sender.note(event, in_segment)
-        if not self._is_woken:
+        if self._is_exiting and not sys.is_finalizing():  # from an exit handler that runs after ours
+            self.flush_at_exit()
+        elif not self._is_woken:
             self._is_woken = True
             self._requests.put(None)
 
-    def flush(self) -> None:
-        """Wait for all to be sent, while the endpoint keeps accepting."""
+    def flush_at_exit(self) -> None:
+        self._is_exiting = self.flush()
+
+    def flush(self) -> bool:
+        """Wait while the endpoint keeps accepting, and say whether all was sent."""
         if self._process != os.getpid():
-            return None
-        (done := allocate_lock()).acquire()
+            return True
+        (done := _unpatched("_thread", "allocate_lock")()).acquire()
         self._requests.put(done)
         deadline = time.monotonic() + _FLUSH_SECONDS
         while True:
             accepted = self._sender.accepted_requests()
             if done.acquire(timeout=_PATIENCE_SECONDS):
-                return None
+                return True
             if self._sender.accepted_requests() == accepted or time.monotonic() >= deadline:
                 advice = "`turnmeter export URL` sends all that is recorded"
-                return warn_once("otlp_lost", f"some events have not reached {self._endpoint.name}; {advice}")
+                warn_once("otlp_lost", f"some events have not reached {self._endpoint.name}; {advice}")
+                return False
 
     def stop(self) -> None:
         self.flush()
@@ -111,11 +121,18 @@ class Exporter:
         return False
 
 
+def _unpatched(module: str, name: str) -> Any:
+    """Under gevent too we need a real thread, since a signal handler cannot wait for a greenlet."""
+    if original := getattr(sys.modules.get("gevent.monkey"), "get_original", None):  # it may be half imported
+        return original(module, name)
+    return getattr(import_module(module), name)
+
+
 @contextmanager
 def exporting(writer: Writer, url: str, options: Options) -> Iterator[None]:
     exporter = writer.follower = Exporter(url, options)
     exporter.start()
-    atexit.register(exporter.flush)
+    atexit.register(exporter.flush_at_exit)
     with ExitStack() as stack:
         if _LAUNCHER_VARIABLE not in os.environ:
             stack.enter_context(before_termination(exporter.flush))
@@ -123,19 +140,19 @@ def exporting(writer: Writer, url: str, options: Options) -> Iterator[None]:
             yield
         finally:
             writer.follower = None
-            atexit.unregister(exporter.flush)
+            atexit.unregister(exporter.flush_at_exit)
             exporter.stop()
 
 
 @contextmanager
-def sending_leftovers(url: str, options: Options) -> Iterator[dict[str, str]]:
-    """Around a program that may be killed. Yields the variables that tell it so."""
+def sending_leftovers(url: str, options: Options) -> Iterator[tuple[dict[str, str], Callable[[Event], None]]]:
+    """Around a program that may be killed. Yields the variables that tell it so, and a way to send more events."""
     exporter, root = Exporter(url, options), segments.data_directory()
     try:
         segments.create_directory(root)
-        has_segments = os.access(root, os.W_OK) and (os.environ.get("TURNMETER_SINK") or "file").lower() == "file"
+        has_segments = os.access(root, os.W_OK) and chosen_sink() == "file"
     except OSError:
         has_segments = False
-    yield {_LAUNCHER_VARIABLE: "1"} if has_segments else {}
     exporter.start()
+    yield {_LAUNCHER_VARIABLE: "1"} if has_segments else {}, partial(exporter.wrote, in_segment=False)
     exporter.stop()
