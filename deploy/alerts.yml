@@ -67,6 +67,13 @@ groups:
           summary: "A turn reached its {{ $labels.limit }} budget ({{ $labels.action }})"
           description: "turnmeter report stops --since 1h"
 
+      - alert: TurnmeterBudgetNearlySpent
+        expr: turnmeter_budget_used_ratio{per!~"session|run"} >= 0.8
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of a {{ $labels.limit }} budget per {{ $labels.per }} is spent"
+          description: "See whose: turnmeter budgets"
+
       - alert: TurnmeterLostEvents
         expr: increase(turnmeter_lost_events_total[15m]) > 0 or increase(turnmeter_unobserved_requests_total[15m]) > 0
         labels: {severity: warning}

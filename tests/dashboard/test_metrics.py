@@ -2,6 +2,7 @@ import json
 import re
 import socket
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -23,7 +24,7 @@ FIRST_CALLS = ("calls_total", "first", "m", "ok")
 
 @pytest.fixture(autouse=True)
 def prices():
-    Path("turnmeter.toml").write_text(PRICES)
+    Path("turnmeter.toml").write_text(PRICES + "\n[[budgets]]\nper = 'all'\nmax_calls = 1000\n")
 
 
 def write_some_of_everything(at=0):
@@ -149,6 +150,36 @@ def test_label_values_are_bounded_and_keep_their_places():
     assert after == before | {"(other)": before["(other)"] + 50}
 
 
+def test_a_wide_budgets_use_is_shown_without_naming_its_tenants(provider):
+    Path("turnmeter.toml").write_text("[[budgets]]\nper = 'label:tenant'\nwindow = 'month'\nmax_calls = 5\n")
+    source = f"""
+import turnmeter, urllib3
+for tenant, calls in enumerate([5, 4, *[1] * 30]):
+    with turnmeter.turn(tenant=f"customer{{tenant}}"):
+        for _ in range(calls):
+            urllib3.request("POST", "{provider.url}/v1/chat/completions", json={{"model": "m", "messages": []}})
+"""
+    turnmeter("run", "-q", "--", sys.executable, "-c", source)
+    with serving() as client:
+        found = samples(client)
+    labels = "stop", "(none)", "calls", "label:tenant"
+    assert {key: value for key, value in found.items() if key[0] in ("budget_used_ratio", "budget_accounts")} == {
+        ("budget_used_ratio", *labels, "(none)", "month"): 1,
+        ("budget_accounts", *labels, "within", "(none)", "month"): 30,
+        ("budget_accounts", *labels, "close", "(none)", "month"): 1,
+        ("budget_accounts", *labels, "spent", "(none)", "month"): 1,
+    }
+
+
+def test_a_budget_store_that_is_away_stops_no_other_metric():
+    write(call())
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        url = f"redis://127.0.0.1:{free.getsockname()[1]}"
+    with serving(TURNMETER_BUDGET_STORE=url) as client:
+        found = samples(client)
+    assert (found["budget_store_up",], found["read_success",], found[FIRST_CALLS]) == (0, 1, 1)
+
+
 def promtool(*arguments, **options):
     done = subprocess.run([program("promtool"), *map(str, arguments)], capture_output=True, text=True, **options)
     assert done.returncode == 0, done.stdout + done.stderr
@@ -179,6 +210,7 @@ def test_every_alert_fires_on_its_fault_and_none_on_healthy_traffic():
         }
         values = {name: f"0+{rise}x1500" for name, rise in rises.items()}
         values |= {"cost_usd_total": f"0+1x1439 1440+{1 + 9 * bad}x60", "read_success": f"{1 - bad}+0x1500"}
+        values |= {'budget_used_ratio{per="all"}': f"{0.5 + 0.4 * bad}+0x1500"}
         return [{"series": f"turnmeter_{name}", "values": each} for name, each in values.items()]
 
     rules = ROOT / "deploy/alerts.yml"

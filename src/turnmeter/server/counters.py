@@ -20,6 +20,7 @@ from xxhash import xxh3_64_hexdigest
 from turnmeter.analysis.metrics import METRICS, Series, sums_by_day
 from turnmeter.errors import TurnmeterError
 from turnmeter.segments import create_directory, segment_directory
+from turnmeter.server.budget_gauges import budget_gauges
 from turnmeter.store import Store
 from turnmeter.store.snapshot import place_name
 
@@ -65,6 +66,7 @@ class Counters:
             metric, labels, part = counter.series
             totals[metric].setdefault(labels, {})[part] = 0 if counter.shown_from_s else counter.total
         yield from (_family(name, series) for name, series in totals.items())
+        yield from budget_gauges(self._root)
         yield GaugeMetricFamily("turnmeter_read_success", "Whether the last read of the data worked.", self._succeeded)
         yield GaugeMetricFamily("turnmeter_read_timestamp_seconds", "When the data was last read.", self._read_at)
 
