@@ -4,7 +4,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 
 FRAMEWORKS := $(basename $(notdir $(wildcard tests/frameworks/requirements/*.txt)))
 
-.PHONY: demo quick test lint frameworks
+.PHONY: demo quick test lint docs frameworks
 
 demo: .venv/.demo
 	$(BIN)/turnmeter run --quiet -- $(BIN)/python examples/hidden_calls/agent.py
@@ -22,6 +22,9 @@ lint: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/.dev
+	$(BIN)/python docs/generate.py
 
 # Their pins conflict, so each has an environment of its own. Without it, its tests are skipped.
 frameworks: $(FRAMEWORKS:%=.venv-%/.built)
