@@ -29,7 +29,7 @@ def _commands_page() -> Iterator[str]:
     filtered = click.command()(filter_options(lambda filter: None))
     filters = [_flag(option) for option in _options(click.Context(filtered))]
     yield "# Commands"
-    yield "`turnmeter COMMAND --help` prints the same text. A command that cannot do its job exits with 2, and says why."
+    yield "`turnmeter COMMAND --help` prints the same text. A command that cannot do its job exits with 2."
     yield "## Shared options"
     yield f"{', '.join(filters[:-1])} and {filters[-1]} are the filters."
     yield _listed(shared)

@@ -3,11 +3,12 @@
 import re
 import shlex
 import sys
+import tarfile
 from pathlib import Path
 
 import click
 import pytest
-from support import ROOT, turnmeter
+from support import ROOT, shared, turnmeter
 
 from turnmeter.cli import main
 
@@ -18,6 +19,7 @@ def blocks(language):
     return [
         pytest.param(block, id=f"{page.stem}-{number}")
         for page in PAGES
+        if (page.stem, language) != ("tutorial", "python")  # which test_tutorial.py runs
         for number, block in enumerate(re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL))
     ]
 
@@ -26,10 +28,22 @@ def without_names_and_times(receipt):
     return re.sub(r"[\d.]+ m?s\b|\b[0-9a-f]{16}\b|\d{4}-.*|\s", "", receipt)
 
 
-def test_the_readmes_receipt_is_what_the_demo_prints():
+def first_output(page):
+    return re.search(r"```text\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_receipt_shown_is_what_the_demo_prints():
     turnmeter("run", "--", sys.executable, ROOT / "examples/hidden_calls/agent.py")
-    [shown, *_] = re.findall(r"```text\n(.*?)```", PAGES[0].read_text(), re.DOTALL)
-    assert without_names_and_times(shown) in without_names_and_times(turnmeter("show").stdout)
+    shown = without_names_and_times(first_output("docs/guides/reports.md"))
+    assert shown in without_names_and_times(turnmeter("show").stdout)
+
+
+def test_the_readmes_report_is_what_the_public_logs_give():
+    with tarfile.open(shared("data/sessions/sessions.tar.xz")) as logs:
+        logs.extractall(members=(each for each in logs if "claude" in Path(each.name).parts), filter="data")
+    turnmeter("import", "claude")
+    printed = turnmeter("report", "cost").stdout
+    assert [passage for passage in first_output("README.md").split("...\n") if passage not in printed] == []
 
 
 @pytest.mark.parametrize("source", blocks("python"))
@@ -61,10 +75,11 @@ def test_each_link_leads_somewhere(page):
     for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", page.read_text())):
         path = page.parent / target if target else page
         assert path.exists(), target
-        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
+        headings = re.findall(r"^#+ \[?([^]\n]*)", path.read_text(), re.MULTILINE) if anchor else []
         assert not anchor or anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
 
 
-def test_the_readme_lists_every_page():
-    pages = [page.relative_to(ROOT).as_posix() for page in ROOT.glob("docs/**/*.md")]
-    assert [page for page in pages if page not in PAGES[0].read_text()] == []
+def test_the_index_lists_every_page():
+    index, pages = (ROOT / "docs/README.md").read_text(), ROOT.glob("docs/**/*.md")
+    names = [page.relative_to(ROOT / "docs").as_posix() for page in pages if page.name != "README.md"]
+    assert [name for name in names if f"({name})" not in index] == []

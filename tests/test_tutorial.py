@@ -29,7 +29,8 @@ def test_the_tutorial_works_as_written():
             Path(name).write_text(block)
         elif language == "diff":
             old, new = (line[1:] for line in block.splitlines())
-            assert old in (program := Path("agent.py").read_text())
+            program = Path("agent.py").read_text()
+            assert old in program
             Path("agent.py").write_text(program.replace(old, new))
         elif language == "sh":
             printed = "".join(map(run, block.splitlines()))

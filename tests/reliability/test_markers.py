@@ -1,4 +1,4 @@
-"""The planted marker, for the ways in and out that have no such test elsewhere. docs/development.md lists all."""
+"""The planted marker, for the ways in and out that have no such test elsewhere."""
 
 import asyncio
 import json
