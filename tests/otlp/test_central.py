@@ -165,6 +165,14 @@ def test_with_no_disk_events_wait_in_memory_and_the_overflow_is_counted(backend,
     assert counts.count(None) + sum(filter(None, counts)) == 50 > len(counts)
 
 
+def test_a_directory_that_cannot_be_written_costs_the_endpoint_nothing(backend, monkeypatch):
+    Path("file").touch()
+    monkeypatch.setenv("TURNMETER_DIR", "file/data")
+    python("work('')\nos.kill(os.getpid(), 15)", sys.executable, "-m", "turnmeter", "run", "-q", "--")
+    python("work('')", sys.executable, "-m", "turnmeter", "run", "-q", "--")
+    assert [event.tool for event in received(backend)] == ["len", "len"]
+
+
 def test_a_batch_that_is_refused_for_good_is_counted_and_any_other_is_kept(backend):
     backend.play(Raw([b""], 413), Raw([b""], 401), ACCEPTED)
     python("work('')")

@@ -17,6 +17,8 @@ from turnmeter.recorder.export.backlog import MemoryBacklog, Progress, SegmentBa
 from turnmeter.recorder.process import new_event_id, warn_once
 
 _NOT_SENT = "not_sent"
+# Gaps in the local record alone, since what could not be written is sent from memory.
+_LOCAL_GAPS = ("disk_full", "read_only", "write_failed", "process_unwritable")
 
 
 class Sender:
@@ -62,15 +64,16 @@ class Sender:
 
     def _send_batches(self, batches: Iterable[list[bytes]], progress: Progress) -> None:
         for lines in batches:
-            events = [event for line in lines if (event := decode_line(line))]
+            read = [event for line in lines if (event := decode_line(line))]
+            events = [event for event in read if not (isinstance(event, Gap) and event.reason in _LOCAL_GAPS)]
             self._run_id = events[-1].run_id if events else self._run_id
             try:
-                rejected = self._post(events, progress)
+                rejected = self._post(events, progress) if events else 0
             except NotAccepted as failure:
                 if not failure.is_batchs_fault:
                     raise
                 rejected = len(events)
-            self._lose(rejected + len(lines) - len(events))
+            self._lose(rejected + len(lines) - len(read))
 
     def _lose(self, count: int) -> None:
         if count:
