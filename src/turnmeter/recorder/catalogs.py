@@ -50,7 +50,7 @@ class Catalogs:
     def of(self, request: Request, agent: str | None) -> Catalog:
         if request.unread:
             return UNKNOWN_TOOLS
-        fingerprint = xxh3_64_intdigest(request.tools)
+        fingerprint = request.tools_digest or xxh3_64_intdigest(request.tools)
         if (catalog := self._known.get(fingerprint)) is None:
             try:
                 catalog = self._known[fingerprint] = Catalog(read_tools(request.tools))

@@ -28,11 +28,12 @@ class LongBodies:
         self._heads = Heads()
         self._known_tools: Recent[int, tuple[int, int]] = Recent(256)  # a list's size and hash, by its opening's hash
         self._longest_tools = 0
+        self._tools_from_end = 0  # where the last request had them, which the next will too if it is the same agent's
 
     def read(self, route: Route, whole: bytes) -> tuple[Request, Prompt] | None:
         """None if it must be read the plain way."""
         body = media.shorten(whole)
-        view, (tools_at, tools) = memoryview(body), self._find_known_tools(body)
+        view, (tools_at, tools, digest) = memoryview(body), self._find_known_tools(body)
         head = self._heads.find(route.api, body, tools_at)
         pieces = (
             [view[: head.start], view[head.start + head.size : tools_at]] if head and head.size else [view[:tools_at]]
@@ -47,7 +48,7 @@ class LongBodies:
         if tools:
             if request.tools != Raw(_TOOLS_STAND_IN):  # they were some other field of that name
                 return None
-            request.tools = tools
+            request.tools, request.tools_digest = tools, digest
         elif len(request.tools) >= _OPENING_BYTES:
             self._learn_tools(request.tools)
         if body is not whole and _lost_text(request):
@@ -62,14 +63,16 @@ class LongBodies:
             return None
         return request, prompt
 
-    def _find_known_tools(self, body: bytes) -> tuple[int, Raw]:
-        """Where they start; or the end of the body, and nothing."""
-        found = body.rfind(_TOOLS_KEY, -self._longest_tools - _AFTER_TOOLS_BYTES)
+    def _find_known_tools(self, body: bytes) -> tuple[int, Raw, int]:
+        """Where they start, and their hash; or the end of the body, and nothing."""
+        if not body.startswith(_TOOLS_KEY, found := len(body) - self._tools_from_end):
+            found = body.rfind(_TOOLS_KEY, -self._longest_tools - _AFTER_TOOLS_BYTES)
         if found >= 0 and (at := body.find(b"[", found, found + len(_TOOLS_KEY) + 2)) >= 0:
             size, digest = self._known_tools.get(xxh3_64_intdigest(body[at : at + _OPENING_BYTES]), (0, 0))
             if xxh3_64_intdigest(tools := memoryview(body)[at : at + size]) == digest:
-                return at, Raw(tools)
-        return len(body), ABSENT
+                self._tools_from_end = len(body) - found
+                return at, Raw(tools), digest
+        return len(body), ABSENT, 0
 
     def _learn_tools(self, tools: Raw) -> None:
         self._longest_tools = max(self._longest_tools, len(tools))
