@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 LOCK_FILE = ".lock"  # on Windows, in each directory that has been locked
@@ -30,14 +30,18 @@ if sys.platform == "win32":
 
         flags = portalocker.LOCK_SH if shared else portalocker.LOCK_EX
         with open(os.open(folder / LOCK_FILE, os.O_RDONLY | os.O_CREAT), "rb") as file:
-            try:
-                portalocker.lock(file, flags if wait else flags | portalocker.LOCK_NB)
-            except portalocker.LockException as error:
-                raise OSError(f"cannot lock {folder}") from error
+            while True:
+                try:
+                    portalocker.lock(file, flags if wait else flags | portalocker.LOCK_NB)
+                    break
+                except portalocker.LockException as error:
+                    if not (wait and isinstance(error, portalocker.AlreadyLocked)):  # one wait lasts ten seconds
+                        raise OSError(f"cannot lock {folder}") from error
             try:
                 yield
             finally:
-                portalocker.unlock(file)  # closing alone frees it only after a while
+                with suppress(portalocker.LockException):  # closing frees it too, though perhaps not at once
+                    portalocker.unlock(file)
 
 else:
     import fcntl

@@ -14,9 +14,9 @@ from tempfile import TemporaryDirectory
 
 ROOT = Path(__file__).parents[2]
 PYTHON = "3.11"  # later ones ask WMI for the platform, which crashes Wine 8
-TOOLS = ["pytest", "hypothesis", "openai<2", "requests", "aiohttp"]
+TOOLS = ["pytest", "hypothesis", "openai==1.39.0", "httpx<0.28", "requests", "aiohttp"]
 # Wine 8 cannot load what Rust 1.78 or later has built.
-OLD_ENOUGH = ["pydantic==2.7.1", "tiktoken==0.6.0", "jiter==0.4.0", "hypothesis==6.100.0"]
+OLD_ENOUGH = ["pydantic==2.7.1", "tiktoken==0.6.0", "hypothesis==6.100.0"]
 
 
 def passes(folder, options):

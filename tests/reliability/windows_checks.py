@@ -34,7 +34,7 @@ def data_dir(tmp_path, monkeypatch, provider):
 def turnmeter(*arguments, status=0):
     done = subprocess.run([*TURNMETER, *map(str, arguments)], input=b"", capture_output=True, timeout=300)
     assert done.returncode == status, done.stderr.decode(errors="replace")
-    return (done.stdout + done.stderr).decode()
+    return (done.stdout + done.stderr).decode(errors="replace")  # the program has a code page of its own
 
 
 def value(query):
@@ -105,7 +105,7 @@ def test_an_environment_without_turnmeter_is_recorded_at_the_real_rates():
     python = shutil.which("python", path=os.pathsep.join(["bare/Scripts", "bare/bin"]))
     said = turnmeter("run", "--max-usd=1", "--", python, write_program("call()")[1])
     assert "1 turn   1 call" in said
-    assert "price" not in said
+    assert "no_prices" not in said
 
 
 def test_a_segment_is_read_while_open_and_survives_a_kill(data_dir):

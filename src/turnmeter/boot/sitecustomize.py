@@ -5,7 +5,8 @@ import sys
 from importlib.machinery import EXTENSION_SUFFIXES, PathFinder
 from importlib.util import find_spec
 
-_PURE, _COMPILED = ("turnmeter", "tenacity"), ("msgspec", "xxhash")
+_PURE = ("turnmeter", "tenacity") + ("portalocker",) * (sys.platform == "win32")
+_COMPILED = ("msgspec", "xxhash")
 _HTTP_LIBRARIES = ("aiohttp", "grpc", "httpx", "httpx2", "urllib3", "websockets")
 
 
