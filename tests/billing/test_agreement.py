@@ -10,8 +10,7 @@ from turnmeter import billing, prices
 from turnmeter.analysis.gate import check
 from turnmeter.budgets import Budget
 from turnmeter.events.calls import Usage
-from turnmeter.recorder.clock import Clock
-from turnmeter.recorder.ledgers import Ledger
+from turnmeter.recorder.budgets.charges import charge
 from turnmeter.store import Filter, Store
 
 SETTINGS = """
@@ -103,11 +102,11 @@ def test_sql_gives_each_call_the_bill_that_python_does(calls):
 def test_a_budget_charges_a_turns_cost_and_more_only_where_that_is_a_lower_bound(calls):
     turns = {turn_id: rest for turn_id, *rest in values("SELECT turn_id, cost_usd, cost_missing FROM turns")}
     for each in calls:
-        ledger = Ledger(Budget(max_usd=1), Clock(), 0, 0)
-        ledger.add(each)
+        (_, _, nanodollars), estimated = charge(each, priced=True)
+        charged = nanodollars / 1e9
         cost_usd, lower_bound = turns[each.turn_id]
-        assert ledger.estimated == lower_bound
-        assert ledger.cost_usd >= (cost_usd or 0) - 1e-9 if lower_bound else ledger.cost_usd == pytest.approx(cost_usd)
+        assert estimated == lower_bound
+        assert charged >= (cost_usd or 0) - 1e-9 if lower_bound else charged == pytest.approx(cost_usd, abs=1e-9)
 
 
 def test_check_passes_only_a_cost_that_is_known(calls):

@@ -10,9 +10,10 @@ import pytest
 from msgspec import json
 
 from turnmeter.budgets import Budget
+from turnmeter.budgets.amounts import NO_CEILING, NOTHING, plus
 from turnmeter.budgets.keys import Key, period_of
 from turnmeter.budgets.standings import reset, standings
-from turnmeter.budgets.store import NO_CEILING, NOTHING, Entry, open_store, plus
+from turnmeter.budgets.store import Entry, open_store
 
 OPEN = (NO_CEILING,) * 3
 

@@ -1,13 +1,15 @@
 """`turnmeter.turn`."""
 
+import re
 import sys
 from collections.abc import Callable, Hashable, Mapping
 from functools import wraps
 from types import TracebackType
-from typing import Any, Literal, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 from turnmeter import hooks
-from turnmeter.budgets import Budget
+from turnmeter.budgets import Action, Budget, Window
+from turnmeter.recorder.budgets.tally import Left, Spent, Tally
 from turnmeter.recorder.context import current_scope, scope_variable
 from turnmeter.recorder.live import recorder
 from turnmeter.recorder.regions import Region, in_region
@@ -18,13 +20,19 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 _LINK_SEPARATOR = "~"  # needs no escaping in a URL or a header
 _MAX_LINKED_TURNS = 32
+_BUDGETS_MARK = "budgets."  # begins the first part of a link that carries some
+# A label's name may be a budget's setting gone astray: always, if its value is a number, or beside a limit.
+_ALWAYS_ASTRAY = r"max_.*|max[A-Z].*|max(calls|tokens|usd|seconds|cost)|overrides"
+_ASTRAY_NUMBER = r"(.*_)?budget(_.*)?|(usd|cost|spend|tokens?|calls?|daily|monthly)_(limit|cap)"
+_ASTRAY_BESIDE_LIMIT = r"(budget_)?(per(_.*)?|period|windows?|scope|resets?)"
 
 
 class turn:
     """Marks one user input and all the work it causes. Use it with `with`, with `async with`, or as a decorator.
 
     Any other keyword is a label. A `max_` argument sets a budget: a call past it raises `BudgetExceeded`, unless
-    `action` is "alert". `join` continues the turn of another process, given that turn's `link`.
+    `action` is "alert". With `per` and `window`, other turns share it. `join` continues the turn of another process,
+    given that turn's `link`.
     """
 
     def __init__(
@@ -37,25 +45,39 @@ class turn:
         max_tokens: int | None = None,
         max_usd: float | None = None,
         max_seconds: float | None = None,
-        action: Literal["stop", "alert"] = "stop",
+        per: str | None = None,
+        window: Window | None = None,
+        action: Action = "stop",
+        warn_at: float | None = None,
         join: str | None = None,
         **more_labels: object,
     ) -> None:
         if callable(name):
             raise TypeError("write @turnmeter.turn() with its parentheses")
-        if mistyped := [key for key in more_labels if key.startswith("max_")]:
-            raise TypeError(f"{mistyped[0]} is no budget; use max_calls, max_tokens, max_usd or max_seconds")
+        has_limit = (max_calls, max_tokens, max_usd, max_seconds) != (None,) * 4
+        if not has_limit and (per, window, warn_at) != (None,) * 3:
+            raise TypeError("per, window and warn_at need a limit such as max_usd; a label so named goes in labels={}")
+        if more_labels:
+            _refuse_stray_settings(more_labels, has_limit)
         given = {**(labels or {}), **more_labels}
         if len(given) > MAX_LABELS:
             raise ValueError(f"a turn takes at most {MAX_LABELS} labels")
         self._name, self._agent = (None if text is None else short_name(text) for text in (name, agent))
-        linked = str(join or "").split(_LINK_SEPARATOR)[-_MAX_LINKED_TURNS:]
-        self._join = tuple(dict.fromkeys(short_name(id) for id in linked if id))
+        linked = str(join or "").split(_LINK_SEPARATOR)
+        self._carried = linked.pop(0).removeprefix(_BUDGETS_MARK) if linked[0].startswith(_BUDGETS_MARK) else ""
+        self._join = tuple(dict.fromkeys(short_name(id) for id in linked[-_MAX_LINKED_TURNS:] if id))
         self._labels = {short_name(key): short_name(value) for key, value in given.items()}
         self._budget = None
-        if (max_calls, max_tokens, max_usd, max_seconds) != (None,) * 4:
+        if has_limit:
             self._budget = Budget(
-                max_calls=max_calls, max_tokens=max_tokens, max_usd=max_usd, max_seconds=max_seconds, action=action
+                max_calls=max_calls,
+                max_tokens=max_tokens,
+                max_usd=max_usd,
+                max_seconds=max_seconds,
+                per="turn" if per is None else per,
+                window=window,
+                action=action,
+                warn_at=warn_at,
             )
         self._regions: dict[Region, Hashable] = {}
         self._ended: Turn | None = None
@@ -67,9 +89,27 @@ class turn:
 
     @property
     def link(self) -> str:
-        """What another process gives as `join`: the ids of the open turn and of those around it."""
+        """What another process gives as `join`: the ids of the turn and of those around it, and their own budgets."""
         opened = self._turn()
-        return _LINK_SEPARATOR.join((*opened.outer_ids, opened.id))
+        ids = [*opened.outer_ids, opened.id]
+        if opened.rules:
+            from turnmeter.recorder.budgets import links
+
+            if packed := links.pack(recorder.turns.enforcer.carry(opened)):
+                ids.insert(0, _BUDGETS_MARK + packed)
+        return _LINK_SEPARATOR.join(ids)
+
+    @property
+    def spent(self) -> Spent:
+        """The `calls`, `tokens` and `usd` of the turn's calls in this process, during the block and after it."""
+        with recorder.lock:
+            return self._turn().tallies[-1].spent()
+
+    @property
+    def left(self) -> Left:
+        """The `calls`, `tokens`, `usd` and `seconds` that its tightest budgets have left. None is no limit."""
+        opened = self._turn()
+        return recorder.turns.enforcer.left(opened) if opened.rules else Left()
 
     def _turn(self) -> Turn:
         if self._regions:
@@ -83,7 +123,7 @@ class turn:
         return {**vars(self), "_regions": {}, "_ended": None}
 
     def _open(self, default_name: str | None = None) -> Region:
-        if not hooks.ensure_recording() and self._budget:
+        if not hooks.ensure_recording() and (self._budget or self._carried):
             hooks.install()  # a budget must hold even where the user forgot to record
         name = self._name or default_name
         outer = _enclosing(current_scope(), name)
@@ -91,6 +131,10 @@ class turn:
         opened = recorder.turns.open(origin, name, outer.turn if outer else None, self._budget)
         if self._join:  # the caller's turn keeps its own place, whatever turn is open here
             opened.outer_ids, opened.id, opened.session_id = self._join[:-1], self._join[-1], None
+            if self._carried:
+                from turnmeter.recorder.budgets import links
+
+                recorder.turns.enforcer.take_over(opened, links.unpack(self._carried))
         opened.agent = self._agent or (outer.agent if outer else None)
         opened.labels = {**(opened.labels or {}), **self._labels} or None
         if session := self._labels.get("session"):
@@ -108,6 +152,7 @@ class turn:
 
     def _enter(self, block: Hashable) -> "turn":
         self._regions[region := self._open()] = block
+        region.scope.turn.tallies += (Tally(),)
         region.__enter__()
         return self
 
@@ -135,6 +180,19 @@ class turn:
             return self._open(function.__name__)
 
         return cast(F, wraps(function)(in_region(function, open_region)))
+
+
+def _refuse_stray_settings(keywords: Mapping[str, object], has_limit: bool) -> None:
+    for key, value in keywords.items():
+        if (
+            re.fullmatch(_ALWAYS_ASTRAY, key)
+            or (isinstance(value, int | float) and re.fullmatch(_ASTRAY_NUMBER, key))
+            or (has_limit and re.fullmatch(_ASTRAY_BESIDE_LIMIT, key))
+        ):
+            raise TypeError(
+                f"{key} is no budget setting; they are max_calls, max_tokens, max_usd, max_seconds, per, window,"
+                f" action and warn_at. If it is a label, pass labels={{{key!r}: ...}}"
+            )
 
 
 def _enclosing(scope: Scope | None, name: str | None) -> Scope | None:

@@ -10,10 +10,12 @@ import msgspec
 from msgspec.structs import replace
 
 from turnmeter import settings
+from turnmeter.errors import TurnmeterError
 from turnmeter.events.calls import Call
 from turnmeter.events.turns import Limit
 
 RUN_BUDGET_VARIABLE = "TURNMETER_BUDGET"
+STORE_VARIABLE = "TURNMETER_BUDGET_STORE"
 
 Action = Literal["stop", "answer", "alert"]
 Window = Literal["hour", "day", "month"]
@@ -104,8 +106,24 @@ def configured_budgets() -> list[Budget]:
     return settings.section("budgets", list[Budget], []) + ([msgspec.json.decode(given, type=Budget)] if given else [])
 
 
+class StoreSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    url: str | None = None  # without one, SQLite in the data directory
+    when_away: Literal["allow", "refuse"] = "allow"
+
+
+def store_settings() -> StoreSettings:
+    stated = settings.section("budget_store", StoreSettings, StoreSettings())
+    url = (os.environ.get(STORE_VARIABLE) or stated.url or "").strip()
+    if url and not url.startswith(("redis://", "rediss://", "unix://")):
+        raise TurnmeterError(
+            f"the budget store (${STORE_VARIABLE}, or url under [budget_store]) must begin with redis://, rediss://"
+            " or unix://, for Valkey too. Leave it out to use SQLite in the data directory."
+        )
+    return StoreSettings(url or None, stated.when_away)
+
+
 class Receipt(msgspec.Struct, frozen=True, kw_only=True):
-    """What a turn had spent when it was stopped."""
+    """What had been spent when a turn was stopped: by the turn, or by all who share a wide budget."""
 
     turn_id: str
     turn_name: str | None
@@ -114,7 +132,12 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
     cost_usd: float | None  # counted only under a dollar budget
     estimated: bool = False  # whether part of that is an estimate, as for a model with no price
     seconds: float
-    latest_calls: tuple[Call, ...]
+    latest_calls: tuple[Call, ...]  # the turn's own
+    per: str = "turn"
+    value: str | None = None  # the label's value, or the id of the session or run
+    resets_at: float | None = None  # in seconds since the Unix epoch
+    scope: str | None = None  # a wide budget's, in words
+    store_away: bool = False  # nothing need be spent: the settings refuse calls that the store cannot count
 
     def __str__(self) -> str:
         cost = "" if self.cost_usd is None else f", ${self.cost_usd:.4f}{' (partly estimated)' * self.estimated}"
@@ -126,7 +149,7 @@ class Receipt(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class BudgetExceeded(Exception):
-    """A model call was refused, unsent, because its turn had spent a budget."""
+    """A model call was refused, unsent, because a budget that covers it was spent."""
 
     def __init__(self, limit: Limit, allowed: float, receipt: Receipt) -> None:
         super().__init__(limit, allowed, receipt)
@@ -136,7 +159,10 @@ class BudgetExceeded(Exception):
 
     def __str__(self) -> str:
         turn = " ".join(filter(None, (self.receipt.turn_id[:8], self.receipt.turn_name)))
-        return f"turn {turn} reached max_{self.limit}={self.allowed:g}: {self.receipt}"
+        stated = f"max_{self.limit}={self.allowed:g}" + (f" for {self.receipt.scope}" if self.receipt.scope else "")
+        if self.receipt.store_away:
+            return f"turn {turn} cannot be held to {stated}, as the budget store is away"
+        return f"turn {turn} reached {stated}: {self.receipt}"
 
     def __repr__(self) -> str:
         return f"BudgetExceeded(max_{self.limit}={self.allowed:g}, turn={self.receipt.turn_id})"

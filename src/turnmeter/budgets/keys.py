@@ -8,7 +8,7 @@ from turnmeter.budgets import Window
 
 _SECONDS = {"hour": 3600, "day": 86_400}
 _DAY = _SECONDS["day"]
-_IDLE_DAYS = {"turn": 7, "session": 90, "run": 90}  # there is no end to how many of these come
+_IDLE_DAYS = {"turn": 1, "session": 90, "run": 90}  # there is no end to how many of these come
 
 
 class Key(Struct, frozen=True, array_like=True, gc=False):
@@ -33,8 +33,9 @@ class Key(Struct, frozen=True, array_like=True, gc=False):
         return _IDLE_DAYS.get(self.per, 0) * _DAY
 
     def __str__(self) -> str:
-        whose = "all calls" if self.per == "all" else f"{self.per.removeprefix('label:')} {self.value}"
-        return whose + (f", agent {self.agent}" if self.agent else "")
+        whose = "all calls" if self.per == "all" else f"{self.per.removeprefix('label:')} {self.value!r}"
+        when = {None: "", "day": " today"}.get(self.window, f" this {self.window}")
+        return whose + (f", agent {self.agent}" if self.agent else "") + when
 
 
 def period_of(window: Window | None, at: float) -> int:

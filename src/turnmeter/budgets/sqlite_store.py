@@ -9,16 +9,8 @@ from pathlib import Path
 from msgspec import msgpack
 
 from turnmeter import segments
-from turnmeter.budgets.store import (
-    LEASE_SECONDS,
-    NOTHING,
-    TIMEOUT_SECONDS,
-    Balance,
-    Busy,
-    Entry,
-    is_under,
-    plus,
-)
+from turnmeter.budgets.amounts import NOTHING, is_under, plus
+from turnmeter.budgets.store import LEASE_SECONDS, TIMEOUT_SECONDS, Balance, Busy, Entry
 
 FILE_NAME = "budgets.sqlite"
 
@@ -31,6 +23,7 @@ _SET_UP = """
     CREATE TABLE IF NOT EXISTS accounts (key TEXT PRIMARY KEY, balance BLOB NOT NULL, expires REAL) WITHOUT ROWID;
 """
 _SWEEP_SECONDS = 3600
+_LOG_BYTES = 2 * 2**20
 _encode, _decode = msgpack.Encoder().encode, msgpack.Decoder(Balance).decode
 
 
@@ -119,8 +112,9 @@ class SqliteStore:
             if (now := time.time()) >= self._next_sweep:
                 self._connection.execute("DELETE FROM accounts WHERE expires < ?", (now,))
                 self._next_sweep = now + _SWEEP_SECONDS
-            self._connection.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
-            self._connection.execute("PRAGMA user_version = 1")  # the first write to a restarted log syncs
+            if self._path.with_name(f"{FILE_NAME}-wal").stat().st_size > _LOG_BYTES:
+                self._connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+                self._connection.execute("PRAGMA user_version = 1")  # the first write to an empty log syncs
 
     def close(self) -> None:
         if self._connection:

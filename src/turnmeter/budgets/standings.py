@@ -8,9 +8,10 @@ from pathlib import Path
 from msgspec import Struct, json
 
 from turnmeter import segments
-from turnmeter.budgets import Budget, configured_budgets
+from turnmeter.budgets import Budget, configured_budgets, store_settings
+from turnmeter.budgets.amounts import NANO, NOTHING
 from turnmeter.budgets.keys import Key, period_of
-from turnmeter.budgets.store import NOTHING, Balance, Store, open_store, store_settings
+from turnmeter.budgets.store import Balance, Store, open_store
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.turns import Limit
 
@@ -76,7 +77,7 @@ def reset(keys: set[Key]) -> None:
 
 def _of(budget: Budget, key: Key, balance: Balance, now: float) -> Iterator[Standing]:
     calls, tokens, nanodollars = (max(each, 0) for each in balance.spent)
-    spent = {"calls": calls, "tokens": tokens, "usd": nanodollars / 1e9, "seconds": round(now - balance.began, 1)}
+    spent = {"calls": calls, "tokens": tokens, "usd": nanodollars / NANO, "seconds": round(now - balance.began, 1)}
     for limit, allowed in budget.limits():
         yield Standing(budget=budget, key=key, limit=limit, allowed=allowed, spent=spent[limit])
 

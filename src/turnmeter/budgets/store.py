@@ -4,29 +4,17 @@ A store only adds, and grants a call while each sum is under its ceiling. What t
 is not granted waits or is refused, is decided in the recorder.
 """
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Protocol
 
 from msgspec import Struct
 
-from turnmeter import settings
-from turnmeter.errors import TurnmeterError
+from turnmeter.budgets.amounts import Amount
 
-STORE_VARIABLE = "TURNMETER_BUDGET_STORE"
 LEASE_SECONDS = 10  # a reservation that is not renewed for this long has lost its process
 TIMEOUT_SECONDS = 2  # a store that does nothing for this long is away
 RECEIPT_SECONDS = 6 * 3600  # how long a store remembers what a silent holder has sent
-
-Amount = tuple[int, int, int]  # calls, tokens and nanodollars: whole numbers, so that no sum drifts
-NOTHING: Amount = (0, 0, 0)
-NO_CEILING = 2**62
-
-
-class StoreSettings(Struct, frozen=True, forbid_unknown_fields=True):
-    url: str | None = None  # without one, SQLite in the data directory
-    when_away: Literal["allow", "refuse"] = "allow"
 
 
 class Entry(Struct, array_like=True, gc=False):
@@ -73,31 +61,8 @@ class Store(Protocol):
         """It opens again when it is next used."""
 
 
-def plus(one: Amount, other: Amount) -> Amount:
-    return one[0] + other[0], one[1] + other[1], one[2] + other[2]
-
-
-def minus(one: Amount, other: Amount) -> Amount:
-    return one[0] - other[0], one[1] - other[1], one[2] - other[2]
-
-
-def is_under(amount: Amount, ceilings: Amount) -> bool:
-    return amount[0] < ceilings[0] and amount[1] < ceilings[1] and amount[2] < ceilings[2]
-
-
-def store_settings() -> StoreSettings:
-    stated = settings.section("budget_store", StoreSettings, StoreSettings())
-    url = (os.environ.get(STORE_VARIABLE) or stated.url or "").strip()
-    if url and not url.startswith(("redis://", "rediss://", "unix://")):
-        raise TurnmeterError(
-            f"the budget store (${STORE_VARIABLE}, or url under [budget_store]) must begin with redis://, rediss://"
-            " or unix://, for Valkey too. Leave it out to use SQLite in the data directory."
-        )
-    return StoreSettings(url or None, stated.when_away)
-
-
 def open_store(url: str | None, root: Path) -> Store:
-    """Nothing is loaded or connected until it is used."""
+    """It connects when it is first used."""
     if url:
         from turnmeter.budgets.redis_store import RedisStore
 

@@ -4,7 +4,7 @@ import click
 
 from turnmeter import segments
 from turnmeter.budgets import Budget
-from turnmeter.cli.limits import alert_only_option, budget_options
+from turnmeter.cli.limits import action_options, budget_options
 
 
 @click.command()
@@ -14,9 +14,9 @@ from turnmeter.cli.limits import alert_only_option, budget_options
 @click.option("--port", type=click.IntRange(0, 65535), default=8787, metavar="N", help="8787, or 0 for any free port.")
 @click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Where to listen, if not on loopback.")
 @budget_options
-@alert_only_option
+@action_options
 def command(urls: tuple[str, ...], port: int, host: str, budget: Budget | None) -> None:
-    """Record the model calls of any program whose base URL points here. Limits apply to each turn."""
+    """Record the model calls of any program whose base URL points here."""
     from turnmeter.proxy import server
     from turnmeter.proxy.upstreams import LOOPBACK, Upstream
 

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 import click
 
 from turnmeter import launch, segments, settings
-from turnmeter.budgets import Budget, configured_budgets
-from turnmeter.cli.limits import alert_only_option, budget_options
+from turnmeter.budgets import Budget, configured_budgets, store_settings
+from turnmeter.cli.limits import action_options, budget_options
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.base import Event
 from turnmeter.otlp.options import configured
@@ -19,11 +19,11 @@ from turnmeter.supervision import supervising
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--proxy", is_flag=True, help="Record other languages too, through their base URLs.")
 @budget_options
-@alert_only_option
+@action_options
 @click.option("-q", "--quiet", is_flag=True, help="Print no summary.")
 @click.argument("program", nargs=-1, required=True, metavar="-- COMMAND...")
 def command(program: tuple[str, ...], proxy: bool, budget: Budget | None, quiet: bool) -> None:
-    """Record every model call of COMMAND and of the Python processes that it starts. Limits apply to each turn."""
+    """Record every model call of COMMAND and of the Python processes that it starts."""
     _check_settings()
     run_id = segments.new_run_id()
     proxying = _proxy(budget, run_id) if proxy else nullcontext({})
@@ -54,6 +54,7 @@ def _check_settings() -> None:
         chosen_sink()
     except ValueError as error:
         raise TurnmeterError(f"TURNMETER_SINK: {error}") from None
+    store_settings()
     if settings.settings_file():
         from turnmeter.prices import PriceList
         from turnmeter.recorder.live import recorder

@@ -3,11 +3,13 @@
 from collections.abc import AsyncIterator, Callable, Hashable, Iterator
 from typing import Any
 
-from turnmeter.hooks.patches import Function
+from turnmeter.hooks.budgeted import Changes, WatchedStream, clear, clear_async
+from turnmeter.hooks.patches import Function, tolerant
 from turnmeter.recorder.attempts import Attempt
 from turnmeter.recorder.context import this_task, this_thread
 
 Begin = Callable[[Any, Hashable], Attempt | None]
+Amend = Callable[[Any, Changes], Any]  # makes the request that a budget wants sent
 Attach = Callable[[Any, Attempt, "Tap"], None]  # puts a tap on a response
 
 
@@ -61,17 +63,22 @@ class AsyncTap(Tap):
         await self.stream.aclose()
 
 
-def tapping(begin: Begin, attach: Attach, tap: type[Tap]) -> Callable[[Function], Function]:
+def tapping(begin: Begin, attach: Attach, tap: type[Tap], amend: Amend) -> Callable[[Function], Function]:
     def make(original: Function) -> Function:
         def send(transport: Any, request: Any) -> Any:
             if (attempt := begin(request, this_thread())) is None:
                 return original(transport, request)
+            if attempt.reservation:
+                clear(attempt)
+                request = tolerant(amend, type(request).__module__, request)(request, Changes(attempt))
             try:
                 response = original(transport, request)
             except BaseException as error:
                 attempt.fail(error)
                 raise
-            attach(response, attempt, tap())
+            attach(response, attempt, tapped := tap())
+            if attempt.reservation and attempt.reservation.holds:
+                tapped.stream = WatchedStream(tapped.stream, attempt.reservation)
             return response
 
         return send
@@ -79,17 +86,22 @@ def tapping(begin: Begin, attach: Attach, tap: type[Tap]) -> Callable[[Function]
     return make
 
 
-def tapping_async(begin: Begin, attach: Attach, tap: type[Tap]) -> Callable[[Function], Function]:
+def tapping_async(begin: Begin, attach: Attach, tap: type[Tap], amend: Amend) -> Callable[[Function], Function]:
     def make(original: Function) -> Function:
         async def send(transport: Any, request: Any) -> Any:
             if (attempt := begin(request, this_task())) is None:
                 return await original(transport, request)
+            if attempt.reservation:
+                await clear_async(attempt)
+                request = tolerant(amend, type(request).__module__, request)(request, Changes(attempt))
             try:
                 response = await original(transport, request)
             except BaseException as error:
                 attempt.fail(error)
                 raise
-            attach(response, attempt, tap())
+            attach(response, attempt, tapped := tap())
+            if attempt.reservation and attempt.reservation.holds:
+                tapped.stream = WatchedStream(tapped.stream, attempt.reservation)
             return response
 
         return send

@@ -1,11 +1,14 @@
 """Carries a turn into threads and pools. Only our own variables are carried: the program's context is left alone."""
 
 import operator
+import os
 import threading
 from contextlib import nullcontext
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from turnmeter.budgets import Budget
 from turnmeter.hooks.patches import Function, patch
 from turnmeter.recorder.context import NOWHERE, current_scope, entered, lingering, requester, trail
 from turnmeter.recorder.live import recorder
@@ -34,7 +37,9 @@ class Bound:
         if self._scope is None:  # the other process gets the bare function
             return operator.getitem, ((self._function,), 0)
         turn = self._scope.turn
-        return _rebind, (self._function, turn.id, turn.name, turn.outer_ids, turn.labels, self._scope.agent)
+        place = turn.id, turn.name, turn.outer_ids, turn.labels, turn.root().session_id, self._scope.agent
+        budgets = recorder.turns.enforcer.carry(turn) if turn.rules else []
+        return _rebind, (self._function, *place, budgets, recorder.writer.root)
 
 
 def has_work_to_carry(scope: Scope | None) -> bool:
@@ -42,14 +47,44 @@ def has_work_to_carry(scope: Scope | None) -> bool:
 
 
 def _rebind(
-    function: Function, id: str, name: str | None, outer: tuple[str, ...], labels: dict[str, str], agent: str | None
+    function: Function,
+    id: str,
+    name: str | None,
+    outer: tuple[str, ...],
+    labels: dict[str, str],
+    session_id: str | None,
+    agent: str | None,
+    budgets: list[tuple[Budget, str | None]],
+    directory: Path,
 ) -> Bound:
-    from turnmeter.hooks import ensure_recording
+    from turnmeter.hooks import ensure_recording, install
 
-    ensure_recording()
+    if not ensure_recording() and budgets:
+        install(directory)  # a budget must hold even where the user forgot to record
     turn = recorder.turns.open("joined", name)
-    turn.id, turn.outer_ids, turn.labels, turn.session_id = id, outer, labels, None
+    turn.id, turn.outer_ids, turn.labels = id, outer, labels
+    turn.session_id = session_id if budgets else None  # for a budget per session
+    if budgets:
+        recorder.turns.enforcer.take_over(turn, budgets)
     return Bound(function, Scope(turn, agent, None))
+
+
+def _before_fork() -> None:
+    """A child that is forked inside a turn goes on in it."""
+    if enforcer := recorder.turns.enforcer_if_any():
+        if scope := current_scope():
+            enforcer.carry(scope.turn)
+        if shared := enforcer.shared_if_any():
+            shared.before_fork()
+
+
+def _after_fork() -> None:
+    if (enforcer := recorder.turns.enforcer_if_any()) and (shared := enforcer.shared_if_any()):
+        shared.after_fork()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork)
 
 
 def _outside_any_turn(function: Function, /, *args: Any, **kwargs: Any) -> Any:

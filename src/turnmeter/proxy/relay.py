@@ -9,6 +9,7 @@ from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from turnmeter.budgets import BudgetExceeded
+from turnmeter.hooks.budgeted import COUNTED_HEADER, Changes, clear_async
 from turnmeter.proxy import marks
 from turnmeter.proxy.refusals import error_response
 from turnmeter.proxy.upstreams import Upstream
@@ -73,7 +74,13 @@ class Relay:
         headers = _end_to_end(request.headers)
         ours = {name.lower(): headers.pop(name) for name in list(headers) if name.lower().startswith(marks.PREFIXES)}
         body = await _whole_body(request) if reads_body else b""
-        attempt = self._begin(upstream, request, route, body, ours) if route else None
+        counted = ours.pop(COUNTED_HEADER, "").split()
+        try:
+            attempt = self._begin(upstream, request, route, body, ours) if route else None
+            if attempt and attempt.reservation:
+                body = await _within_budget(attempt, counted, headers, body)
+        except BudgetExceeded as error:
+            raise _Refusal(400, "budget_exceeded", str(error)) from None
         if attempt and "accept-encoding" in headers:
             headers["accept-encoding"] = _readable(headers["accept-encoding"])
         try:
@@ -100,13 +107,10 @@ class Relay:
         self, upstream: Upstream, request: web.BaseRequest, route: Route, body: bytes, ours: Mapping[str, str]
     ) -> Attempt | None:
         legible = None if "content-encoding" in request.headers else body
-        try:
-            with self._turns.scope_of(marks.read(ours, request.headers)) as scope:
-                # The requester is the machine, since a pool may send a retry down any of its connections.
-                caller = Caller(scope, requester=request.remote)
-                attempt = recorder.begin(route, upstream.host, request.headers, legible, caller)
-        except BudgetExceeded as error:
-            raise _Refusal(400, "budget_exceeded", str(error)) from None
+        with self._turns.scope_of(marks.read(ours, request.headers)) as scope:
+            # The requester is the machine, since a pool may send a retry down any of its connections.
+            caller = Caller(scope, requester=request.remote)
+            attempt = recorder.begin(route, upstream.host, request.headers, legible, caller)
         if attempt:
             call = attempt.call
             call.source, call.event_id, call.inferred = "proxy", new_event_id(), attempt.turn is not None
@@ -160,6 +164,17 @@ async def _admit(request: web.BaseRequest, reads_body: bool) -> None:
         _check_size(request.content_length or 0)
     if request.headers.get("expect", "").lower() == "100-continue" and request.transport:
         request.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+
+
+async def _within_budget(attempt: Attempt, counted: list[str], headers: CIMultiDict[str], body: bytes) -> bytes:
+    """The body to send, once the budgets allow it."""
+    if counted and attempt.reservation:
+        attempt.reservation.skip(counted)
+    await clear_async(attempt)
+    if (answering := Changes(attempt).body(headers, body)) is None:
+        return body
+    headers.popall("content-length", None)
+    return answering
 
 
 async def _whole_body(request: web.BaseRequest) -> bytes:

@@ -1,6 +1,7 @@
 """What is settled before a call is sent: its cause, its turn, whether the budget allows it, and its input's split."""
 
 from collections.abc import Mapping
+from functools import partial
 
 from turnmeter.budgets import BudgetExceeded
 from turnmeter.events.calls import Call
@@ -14,7 +15,7 @@ from turnmeter.recorder.libraries import Libraries
 from turnmeter.recorder.parents import Parents
 from turnmeter.recorder.process import new_id
 from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt
-from turnmeter.recorder.scopes import Caller, Served
+from turnmeter.recorder.scopes import Caller, Scope, Served
 from turnmeter.recorder.sequels import Why
 from turnmeter.recorder.signs import asks_for_summary
 from turnmeter.recorder.steps import Step
@@ -33,7 +34,7 @@ class Admission:
         self._openings = prefixes.Openings()
 
     def admit_call(self, attempt: Attempt, prompt: Prompt, headers: Mapping[str, str], caller: Caller) -> None:
-        """Fills in the attempt and its call, which it counts in the turn's ledgers. Raises `BudgetExceeded`."""
+        """Fills in the attempt and its call, and reserves it in the turn's budgets. Raises `BudgetExceeded`."""
         call, request, scope = attempt.call, attempt.request, caller.scope
         agent = scope.agent if scope else None
         step = attempt.step = self._measure(call, request, prompt, caller)
@@ -46,20 +47,43 @@ class Admission:
             if earlier and not earlier.failure:
                 self._end_wait(earlier, prompt)
             try:
-                attempt.ledgers = turn.admit(call, agent, refusable=not request.unasked)
+                reservation = attempt.reservation = turn.admit(call, step.prompt_chars, agent, not request.unasked)
             except BudgetExceeded:
                 self._conversations.add_refused(step)
                 raise
-            if earlier:
-                _follow(earlier, step, prompt, why)
-                call.wait_ms = ms_between(earlier.ended, now)
-            else:
-                step.conversation_id = new_id() if scope or turn.opening else turn.id
-                step.prefix = self._openings.compare_with_last_alike(step, prompt)
-            if turn.opening is None:
-                turn.opening, turn.stem = prompt.history, (prompt.new_input_chars, step.last_input)
-            if why is not FIRST:
-                _describe_sequel(call, prompt, why, turn)
+            if reservation and not reservation.granted:
+                reservation.proceed = partial(self._proceed, step, prompt, why, scope, now)
+                return
+            self._join(call, step, prompt, why, scope, now)
+        self._describe(attempt, step, prompt, why, scope)
+
+    def _proceed(
+        self, step: Step, prompt: Prompt, why: Why, scope: Scope | None, now: float, attempt: Attempt, granted: bool
+    ) -> None:
+        """For a call that had to wait for its budgets."""
+        with self._turns.lock:
+            if not granted:
+                self._conversations.add_refused(step)
+                return
+            self._join(attempt.call, step, prompt, why, scope, now)
+        self._describe(attempt, step, prompt, why, scope)
+
+    def _join(self, call: Call, step: Step, prompt: Prompt, why: Why, scope: Scope | None, now: float) -> None:
+        """Add a call that will be sent to its conversation. The caller holds the lock."""
+        turn, earlier = step.turn, why.after
+        if earlier:
+            _follow(earlier, step, prompt, why)
+            call.wait_ms = ms_between(earlier.ended, now)
+        else:
+            step.conversation_id = new_id() if scope or turn.opening else turn.id
+            step.prefix = self._openings.compare_with_last_alike(step, prompt)
+        if turn.opening is None:
+            turn.opening, turn.stem = prompt.history, (prompt.new_input_chars, step.last_input)
+        if why is not FIRST:
+            _describe_sequel(call, prompt, why, turn)
+
+    def _describe(self, attempt: Attempt, step: Step, prompt: Prompt, why: Why, scope: Scope | None) -> None:
+        call, agent = attempt.call, scope.agent if scope else None
         call.cause, call.conversation_id, call.summariser = why.cause, step.conversation_id, step.summariser
         call.cache_break, call.rewritten_message, call.stable_prefix_chars = step.prefix
         if step.catalog.count:
@@ -69,12 +93,14 @@ class Admission:
 
     def admit_embedding(self, attempt: Attempt, prompt: Prompt, caller: Caller) -> None:
         """An embedding spends the budget of the turn that it is made in, but opens none."""
-        call = attempt.call
+        call, asks = attempt.call, not attempt.request.unasked
         call.embedding, call.new_input_chars = True, prompt.new_input_chars
-        if scope := caller.scope:
-            with self._turns.lock:
+        with self._turns.lock:
+            if scope := caller.scope:
                 attempt.turn = scope.turn
-                attempt.ledgers = scope.turn.admit(call, scope.agent, refusable=not attempt.request.unasked)
+                attempt.reservation = scope.turn.admit(call, call.new_input_chars, scope.agent, asks)
+            else:
+                attempt.reservation = self._turns.admit_outside_turns(call, call.new_input_chars, asks)
 
     def _measure(self, call: Call, request: Request, prompt: Prompt, caller: Caller) -> Step:
         agent = caller.scope.agent if caller.scope else None

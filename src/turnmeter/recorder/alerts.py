@@ -12,17 +12,19 @@ from turnmeter.recorder.clock import Clock
 from turnmeter.recorder.outbox import Outbox
 from turnmeter.recorder.process import warn_once
 
-_MAX_KINDS = 32  # of rule and turn name, limited apart; the rest share one limit
+_MAX_KINDS = 32  # of rule and subject, limited apart in one interval; the rest share one limit
 _WEBHOOK_SECONDS = 5
 
 
 class Alert(msgspec.Struct, frozen=True, kw_only=True):
-    rule: str  # budget_calls, budget_tokens, budget_usd, budget_seconds or loop
+    rule: str  # budget_calls, budget_tokens, budget_usd, budget_seconds, those with _warning, budget_store or loop
     message: str
     turn_id: str
     turn_name: str | None
     agent: str | None
-    suppressed: int = 0  # alerts of the same rule and turn name that the rate limit held back before this one
+    suppressed: int = 0  # alerts of the same rule and subject that the rate limit held back before this one
+    per: str | None = None  # a wide budget's; it and the value are then the subject, in place of the turn's name
+    value: str | None = None
 
 
 class AlertSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -37,7 +39,7 @@ class Alerts:
         self._clock, self._lock = clock, lock
         self._settings: AlertSettings | None = None
         self._callbacks: list[Callable[[Alert], object]] = []
-        self._limits: dict[tuple[str, str | None], tuple[float, int]] = {}  # when the next may go, and how many wait
+        self._limits: dict[tuple[str, object], tuple[float, int]] = {}  # when the next may go, and how many wait
         self.outbox = Outbox("alerts", self._deliver, capacity=256)
 
     def configure(self) -> None:
@@ -49,22 +51,38 @@ class Alerts:
         self._callbacks.append(callback)
         return callback
 
-    def send(self, rule: str, message: str, turn_id: str, turn_name: str | None, agent: str | None) -> None:
+    def send(
+        self,
+        rule: str,
+        message: str,
+        turn_id: str = "",
+        turn_name: str | None = None,
+        agent: str | None = None,
+        per: str | None = None,
+        value: str | None = None,
+    ) -> None:
         if self._settings is None:
             return
-        now, limits = self._clock.monotonic(), self._limits
         with self._lock:
-            kind = (rule, turn_name) if (rule, turn_name) in limits or len(limits) < _MAX_KINDS else (rule, None)
-            not_before, held = limits.get(kind, (now, 0))
-            if now < not_before:
-                limits[kind] = not_before, held + 1
-                return
-            limits[kind] = now + self._settings.interval_seconds, 0
-        turn = " ".join(filter(None, (turn_id[:8], turn_name)))
-        text = f"turn {turn} {message}" + (f" ({held} more like this since the last alert)" if held else "")
-        self.outbox.put(
-            Alert(rule=rule, message=text, turn_id=turn_id, turn_name=turn_name, agent=agent, suppressed=held)
-        )
+            held = self._admit((rule, (per, value) if per else turn_name), self._settings.interval_seconds)
+        if held is None:
+            return
+        turn = " ".join(filter(None, (turn_id and "turn", turn_id[:8], turn_name)))
+        text = f"{turn} {message}".lstrip() + (f" ({held} more like this since the last alert)" if held else "")
+        about = {"turn_name": turn_name, "agent": agent, "per": per, "value": value}
+        self.outbox.put(Alert(rule=rule, message=text, turn_id=turn_id, suppressed=held, **about))
+
+    def _admit(self, kind: tuple[str, object], interval_seconds: float) -> int | None:
+        """How many were held back before this one, or None if it is held back too."""
+        now, limits = self._clock.monotonic(), self._limits
+        if kind not in limits and len(limits) >= _MAX_KINDS:
+            if over := next((each for each, (not_before, _) in limits.items() if not_before <= now), None):
+                del limits[over]
+            else:
+                kind = kind[0], None
+        not_before, held = limits.get(kind, (now, 0))
+        limits[kind] = (not_before, held + 1) if now < not_before else (now + interval_seconds, 0)
+        return None if now < not_before else held
 
     def _deliver(self, alerts: list[Alert]) -> None:
         destinations: list[Callable[[Alert], object]] = [_log, *self._callbacks]

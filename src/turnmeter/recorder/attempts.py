@@ -12,7 +12,6 @@ from turnmeter.recorder.conversations import Conversations
 from turnmeter.recorder.endpoints import DOUBTED_REPLY_BYTES, Doubt, Endpoints
 from turnmeter.recorder.hops.hosted import HostedCalls
 from turnmeter.recorder.late_bills import LateBills
-from turnmeter.recorder.ledgers import Ledger
 from turnmeter.recorder.process import warn_once
 from turnmeter.recorder.prompts import opening_of
 from turnmeter.recorder.steps import Step
@@ -23,6 +22,10 @@ from turnmeter.wire.reply import Reply, describe, identifier
 from turnmeter.wire.request import Request
 from turnmeter.wire.response import Response, open_response
 from turnmeter.wire.routes import NO_CALLS, UNMETERED
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from turnmeter.recorder.budgets.reservations import Reservation
 
 # On a response from `turnmeter proxy`: the id of its own event for the call, a space, and the upstream's host.
 PROXY_HEADER = "turnmeter-proxy"
@@ -42,7 +45,7 @@ class Attempt(Struct, gc=False, eq=False):
     started: float = 0
     turn: Turn | None = None
     step: Step | None = None
-    ledgers: tuple[Ledger, ...] = ()
+    reservation: "Reservation | None" = None
     on_end: Callable[[Call], None] | None = None
     doubt: Doubt | None = None
     _response: Response | None = None
@@ -146,6 +149,9 @@ class Attempt(Struct, gc=False, eq=False):
                 self._record(reply, asked, now)
         except Exception as error:
             self._turns.writer.internal_error(error)
+            if self.reservation:
+                with self._turns.lock:
+                    self.reservation.release()
 
     def answer(self, reply: Reply) -> None:
         """End it with a reply that was read elsewhere, as from a log."""
@@ -187,11 +193,16 @@ class Attempt(Struct, gc=False, eq=False):
                 self._endpoints.served[call.host, asked] = call.model
             if self.step:
                 self._remember(self.step, reply, now)
-            if self.ledgers and self.turn:
-                self.turn.settle(self.ledgers, call)
+            if self.reservation:
+                self.reservation.settle(call)
+            if (turn := self.turn) and (self.reservation or turn.tallies):
+                for tally in turn.tallies:
+                    tally.add(call)
                 if reply.background and not reply.ended:
-                    self._late_bills.expect(call, self.turn, self.ledgers)
+                    self._late_bills.expect(call, turn, self.reservation)
         self._turns.writer.write(call)
+        if self.reservation:
+            self.reservation.publish()
         if self.on_end:
             self.on_end(call)
 
@@ -208,9 +219,8 @@ class Attempt(Struct, gc=False, eq=False):
                 call.usage.output_tokens = call.usage.reasoning_tokens = None  # only a count so far
 
     def _uncount(self) -> None:
-        with self._turns.lock:
-            for ledger in self.ledgers:
-                ledger.calls -= not self.call.embedding
+        if self.reservation:
+            self.reservation.withdraw()
 
     def _remember(self, step: Step, reply: Reply, now: float) -> None:
         call = self.call

@@ -80,6 +80,13 @@ def begin(
             trail.set((step.turn, step.requester, step, caller.entry))
 
 
+def note_refusal(step: Step | None) -> None:
+    """As `begin` does, for a call that was refused after it had waited."""
+    turn, made_for, last, _ = trail.get()
+    if step and last is step:
+        trail.set((turn, made_for, step, library_entry()))
+
+
 def current_scope() -> Scope | None:
     scope = scope_variable.get()
     if scope is NOWHERE:

@@ -49,7 +49,7 @@ class Recorder:
     def begin(
         self, route: Route, host: str | None, headers: Mapping[str, str], body: bytes | None, caller: Caller
     ) -> Attempt | None:
-        """None if this is no model call. Raises only `BudgetExceeded`."""
+        """None if this is no model call. Raises only `BudgetExceeded`. One with a reservation may have to `wait`."""
         try:
             if body and len(body) >= MIN_BYTES and not route.subject and (found := self._long_bodies.read(route, body)):
                 request, prompt = found
@@ -113,8 +113,21 @@ class Recorder:
         if doubt is None or doubt.admit is None:
             self._admit(attempt, prompt, headers, caller)
         call.started_at, attempt.started = clock.timestamp(), clock.monotonic()
-        self._in_flight[attempt] = True
+        if attempt.reservation is None or attempt.reservation.granted:
+            self._in_flight[attempt] = True
         return attempt
+
+    def resume(self, attempt: Attempt, granted: bool) -> None:
+        """A call that had to wait for its budgets is now sent, or refused."""
+        if (reservation := attempt.reservation) and (proceed := reservation.proceed):
+            reservation.proceed = None
+            try:
+                proceed(attempt, granted)
+            except Exception as error:
+                self.writer.internal_error(error)
+        if granted:
+            attempt.call.started_at, attempt.started = self.clock.timestamp(), self.clock.monotonic()
+            self._in_flight[attempt] = True
 
     def _admit(self, attempt: Attempt, prompt: Prompt, headers: Mapping[str, str], caller: Caller) -> None:
         request = attempt.request
@@ -136,6 +149,8 @@ class Recorder:
     def wind_up(self) -> None:
         """Record what is still in flight as cancelled, and forget the conversations and endpoints."""
         self.cancel_in_flight()
+        if enforcer := self.turns.enforcer_if_any():
+            enforcer.close()
         with self.lock:
             self._conversations.clear()
             self._endpoints.clear()
@@ -143,5 +158,7 @@ class Recorder:
     def disown_parent(self) -> None:
         """In a forked child: the segment and the calls in flight are the parent's."""
         self._in_flight.clear()
+        if enforcer := self.turns.enforcer_if_any():
+            enforcer.disown_parent()
         self._endpoints.failures.clear()
         self.writer.forget_segment()

@@ -5,12 +5,15 @@ from msgspec.structs import replace
 
 from turnmeter.events.base import Event
 from turnmeter.events.calls import Amendment, Call
-from turnmeter.recorder.ledgers import Ledger
 from turnmeter.recorder.recent import Recent
 from turnmeter.recorder.turns import Turn, Turns
 from turnmeter.wire.reply import Reply, describe
 from turnmeter.wire.request import Request
 from turnmeter.wire.routes import POLL, RESULTS
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from turnmeter.recorder.budgets.reservations import Reservation
 
 _AMENDED = [name for name in Amendment.__struct_fields__ if name not in Event.__struct_fields__]
 
@@ -18,7 +21,7 @@ _AMENDED = [name for name in Amendment.__struct_fields__ if name not in Event.__
 class _Waiting(Struct, gc=False):
     call: Call
     turn: Turn
-    ledgers: tuple[Ledger, ...]
+    reservation: "Reservation | None"
 
 
 class LateBills:
@@ -26,9 +29,9 @@ class LateBills:
         self._turns = turns
         self._waiting: Recent[str | None, _Waiting] = Recent(4096)
 
-    def expect(self, call: Call, turn: Turn, ledgers: tuple[Ledger, ...]) -> None:
+    def expect(self, call: Call, turn: Turn, reservation: "Reservation | None") -> None:
         """A background response is charged at an estimate, until a poll tells its usage. The caller holds the lock."""
-        self._waiting[call.response_id] = _Waiting(call, turn, ledgers)
+        self._waiting[call.response_id] = _Waiting(call, turn, reservation)
 
     def take(self, request: Request, fetch: Call, reply: Reply) -> None:
         if request.api == POLL:
@@ -50,7 +53,10 @@ class LateBills:
         self._turns.writer.write(Amendment(started_at=told.started_at, **facts))
         with self._turns.lock:
             if waiting := self._waiting.pop(told.response_id, None):
-                for ledger in waiting.ledgers:
-                    ledger.take_back(waiting.call)
                 known = {name: value for name, value in facts.items() if value is not None}
-                waiting.turn.settle(waiting.ledgers, replace(waiting.call, outcome=told.outcome, **known))
+                call = replace(waiting.call, outcome=told.outcome, **known)
+                for tally in waiting.turn.tallies:
+                    tally.add(waiting.call, -1)
+                    tally.add(call)
+                if waiting.reservation:
+                    waiting.reservation.settle(call, in_place_of=waiting.call)

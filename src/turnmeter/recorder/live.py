@@ -5,7 +5,7 @@ import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 
-from turnmeter.budgets import Budget, configured_budgets
+from turnmeter.budgets import Budget, configured_budgets, store_settings
 from turnmeter.otlp.options import configured
 from turnmeter.recorder import process
 from turnmeter.recorder.clock import Clock
@@ -22,6 +22,7 @@ _exporting = ExitStack()
 def configure(more_budgets: Sequence[Budget] = ()) -> None:
     """Apply the settings: budgets, alerts, and the live exporter if the user asked for it."""
     recorder.turns.set_budgets([*configured_budgets(), *more_budgets])
+    recorder.turns.store_settings = store_settings()
     recorder.alerts.configure()
     recorder.share_conversations(workers_secret())
     _exporting.close()

@@ -12,7 +12,7 @@ from turnmeter.recorder.prompts import prompt_of
 from turnmeter.recorder.scopes import Caller
 from turnmeter.recorder.speech import Speech
 from turnmeter.wire.framing import UNREADABLE
-from turnmeter.wire.openai_socket import Envelope, Session, read_envelope
+from turnmeter.wire.openai_socket import Session, read_envelope
 from turnmeter.wire.request import Request
 
 _UNREAD_PATHS = re.compile(
@@ -38,8 +38,8 @@ class Socket:
         self._requester = object()  # each input on it is told by the conversation alone
         self._open: list[_Open] = []
 
-    def sending(self, message: object) -> None:
-        """Raises `BudgetExceeded` for a response that may not be asked for."""
+    def sending(self, message: object) -> _Open | None:
+        """The response that it asks for, if any, to be `sent` once its budgets allow. Raises `BudgetExceeded`."""
         if isinstance(message, str | bytes):
             try:
                 data = message.encode() if isinstance(message, str) else message
@@ -47,13 +47,19 @@ class Socket:
                 if self._speech:
                     self._speech.sent(envelope.type)
                 if request := self._session.read_sent(envelope, data):
-                    self._begin(request, envelope)
+                    return _Open(self._begin(request), envelope.stream_id)
             except BudgetExceeded:
                 raise
             except UNREADABLE:
                 pass
             except Exception as error:
                 writer.internal_error(error)
+        return None
+
+    def set_unread_since(self, moment: float) -> None:
+        for opened in self._open:
+            if reservation := opened.attempt.reservation:
+                reservation.unread_since = moment
 
     def received(self, message: object) -> None:
         if isinstance(message, str | bytes):
@@ -74,17 +80,20 @@ class Socket:
         if self._speech:
             self._speech.ended(opened.attempt)
 
-    def _begin(self, request: Request, envelope: Envelope) -> _Open:
+    def _begin(self, request: Request) -> Attempt:
         if len(self._open) >= _MAX_OPEN_RESPONSES:
             self._end(self._open[0])
         caller = Caller(self._speech.place(request) if self._speech else current_scope(), requester=self._requester)
-        attempt = recorder.begin_read(request, prompt_of(request.parts), self._host, {}, caller)
+        return recorder.begin_read(request, prompt_of(request.parts), self._host, {}, caller)
+
+    def sent(self, opened: _Open) -> _Open:
+        attempt = opened.attempt
         if self._speech:
             self._speech.began(attempt)
         if current_scope() is None:
             trail.set((attempt.turn, requester.get(), attempt.step, None))
-        self._open.append(opened := _Open(attempt, envelope.stream_id))
-        opened.attempt.respond(_SWITCHED_PROTOCOLS, {}, None)
+        self._open.append(opened)
+        attempt.respond(_SWITCHED_PROTOCOLS, {}, None)
         return opened
 
     def _receive(self, data: bytes) -> None:
@@ -102,7 +111,7 @@ class Socket:
         unanswered = next((each for each in in_lane if each.response_id is None), None)
         target: _Open | None
         if envelope.type == "response.created":
-            target = unanswered or self._begin(self._session.unasked_request(), envelope)
+            target = unanswered or self.sent(_Open(self._begin(self._session.unasked_request()), envelope.stream_id))
             target.response_id = response_id
         elif response_id:
             target = next((each for each in in_lane if each.response_id == response_id), unanswered)

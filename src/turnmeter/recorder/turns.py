@@ -2,23 +2,29 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property
 from threading import RLock
 from typing import Literal, TypeVar
 
 from msgspec import Struct
 
-from turnmeter.budgets import Budget, BudgetExceeded
+from turnmeter.budgets import Budget, BudgetExceeded, StoreSettings
 from turnmeter.events import turns as events
 from turnmeter.events.base import TurnEvent
 from turnmeter.events.calls import Call
-from turnmeter.events.turns import Breach, Limit
 from turnmeter.recorder.alerts import Alerts
+from turnmeter.recorder.budgets.tally import Tally
 from turnmeter.recorder.clock import Clock, ms_between
 from turnmeter.recorder.export.traces import Place, place_within
-from turnmeter.recorder.ledgers import Ledger
 from turnmeter.recorder.process import new_id_pair
 from turnmeter.recorder.prompts import Prompt
 from turnmeter.recorder.writer import Writer
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from turnmeter.recorder.budgets.enforcer import Enforcer
+    from turnmeter.recorder.budgets.ledgers import Rule
+    from turnmeter.recorder.budgets.reservations import Reservation
 
 # Sees an agent's prompt before it is sent, and may ask to hear of the finished call.
 Watcher = Callable[[Prompt, Call], Callable[[Call], None] | None]
@@ -48,7 +54,8 @@ class Turn(Struct, gc=False, eq=False):
     agent: str | None = None
     labels: dict[str, str] | None = None
     place: Place = Place()
-    ledgers: tuple[Ledger, ...] = ()  # its own and those of the turns around it
+    rules: "tuple[Rule, ...]" = ()  # its own budgets and those of the turns around it
+    tallies: tuple[Tally, ...] = ()  # likewise
     watchers: dict[str, Watcher] | None = None
     stopped: BudgetExceeded | None = None
     used: bool = False
@@ -60,7 +67,6 @@ class Turn(Struct, gc=False, eq=False):
     closed_at: float | None = None
     failed_at: float = float("-inf")  # when a call last failed or was refused
     _end_event_id: str | None = None
-    _agent_ledgers: dict[tuple[int, str], Ledger] | None = None
     _tool_answers: tuple[set[int], dict[int, int]] | None = None
 
     def root(self) -> "Turn":
@@ -75,7 +81,7 @@ class Turn(Struct, gc=False, eq=False):
         return self.origin == "inferred" or (self.origin == "framework" and self.closed_at is not None)
 
     def is_spent(self) -> bool:
-        return any(ledger.budget.action == "stop" and not ledger.has_room() for ledger in self.ledgers)
+        return bool(self.rules) and self.home.enforcer.is_spent(self)
 
     def span(self) -> Place | None:
         return None if self.origin == "inferred" else self.place
@@ -92,7 +98,8 @@ class Turn(Struct, gc=False, eq=False):
 
     def nest_in(self, outer: "Turn") -> None:
         self.outer, self.outer_ids, self.depth = outer, (*outer.outer_ids, outer.id), outer.depth + 1
-        self.agent, self.labels, self.ledgers = self.agent or outer.agent, outer.labels, outer.ledgers
+        self.agent, self.labels = self.agent or outer.agent, outer.labels
+        self.rules, self.tallies = outer.rules, outer.tallies
 
     def resume(self, earlier: "Turn") -> None:
         """A framework run that only carries on an earlier one, in the program's own loop, is the same turn."""
@@ -101,8 +108,7 @@ class Turn(Struct, gc=False, eq=False):
         self.outer, self.outer_ids, self.depth = earlier.outer, earlier.outer_ids, earlier.depth
         self.started_at = earlier.started_at or round(self.started_at - (self.started - earlier.started), 6)
         self.started = earlier.started
-        self.ledgers = earlier.ledgers or self.ledgers
-        self._agent_ledgers, self._tool_answers = earlier._agent_ledgers, earlier._tool_answers
+        self.rules, self._tool_answers = earlier.rules or self.rules, earlier._tool_answers
 
     def renew(self) -> None:
         """New input has reached a framework's run that is still going on. What follows is another turn."""
@@ -137,80 +143,15 @@ class Turn(Struct, gc=False, eq=False):
         seen = since_news[fingerprint] = since_news.get(fingerprint, -1) + 1
         return seen
 
-    def admit(self, call: Call, agent: str | None, refusable: bool) -> tuple[Ledger, ...]:
-        """Count a call that is about to be sent, in the ledgers that are returned. The caller holds the lock."""
-        ledgers = self._ledgers_of(agent) if agent else self.ledgers
-        if ledgers:
-            if refusable:
-                self._refuse_if_spent(ledgers, agent, call.embedding)
-            for ledger in ledgers:
-                ledger.calls += not call.embedding
+    def admit(self, call: Call, prompt_chars: int, agent: str | None, asks: bool) -> "Reservation | None":
+        """Place a call that is about to be sent, and raise if it `asks` and is refused. The caller holds the lock."""
         self.stamp(call, agent)
-        return ledgers
+        return self.home.enforcer.reserve(self, call, prompt_chars, agent, asks) if self.rules else None
 
     def refuse_if_spent(self, agent: str | None) -> None:
         """Raise what the agent's next call would."""
-        with self.home.lock:
-            self._refuse_if_spent(self._ledgers_of(agent) if agent else self.ledgers, agent, embedding=False)
-
-    def _ledgers_of(self, agent: str) -> tuple[Ledger, ...]:
-        ledgers = self.ledgers
-        for number, rule in enumerate(self.home.agent_rules):
-            turn = self if rule.covers_agent(agent) else None
-            while turn:
-                if rule.covers_turn(turn.name, turn.outer is None):
-                    known = turn._agent_ledgers = turn._agent_ledgers or {}
-                    fresh = Ledger(rule, self.home.clock, self.home.clock.monotonic(), turn.depth)
-                    ledgers += (known.setdefault((number, agent), fresh),)
-                turn = turn.outer
-        return ledgers
-
-    def _refuse_if_spent(self, ledgers: tuple[Ledger, ...], agent: str | None, embedding: bool) -> None:
-        for ledger in ledgers:
-            if not ledger.has_room() and ledger.budget.action == "stop":
-                for limit, allowed in ledger.budget.limits():
-                    if ledger.spent(limit) >= allowed and not (embedding and limit == "calls"):
-                        raise self._stop(ledger, limit, allowed, agent)
-
-    def _stop(self, ledger: Ledger, limit: Limit, allowed: float, agent: str | None) -> BudgetExceeded:
-        *_, owner = within = self._out_to_owner(ledger)
-        owner._breach(ledger, limit, allowed, agent, stopped=True)
-        receipt = ledger.receipt(owner.id, owner.name)
-        self.failed_at = self.home.clock.monotonic()
-        for turn in within:  # each has an error of its own, so that no traceback keeps the user's frames alive
-            turn.stopped = BudgetExceeded(limit, allowed, receipt)
-        return BudgetExceeded(limit, allowed, receipt)
-
-    def _out_to_owner(self, ledger: Ledger) -> list["Turn"]:
-        turns = [self]
-        while turns[-1].depth > ledger.depth and turns[-1].outer:
-            turns.append(turns[-1].outer)
-        return turns
-
-    def settle(self, ledgers: tuple[Ledger, ...], call: Call | None) -> None:
-        """Add a finished call, and tell of any limit that is now overshot. The caller holds the lock."""
-        for ledger in ledgers:
-            if call:
-                ledger.add(call)
-            if ledger.has_room():
-                continue
-            for limit, allowed in ledger.budget.limits():
-                if ledger.spent(limit) > allowed:
-                    owner = self._out_to_owner(ledger)[-1]
-                    owner._breach(ledger, limit, allowed, call.agent if call else self.agent, stopped=False)
-
-    def _breach(self, ledger: Ledger, limit: Limit, allowed: float, agent: str | None, stopped: bool) -> None:
-        if (limit, stopped) in ledger.breached or (limit, True) in ledger.breached:
-            return
-        ledger.breached += ((limit, stopped),)
-        spent = ledger.spent(limit)
-        breach = Breach(
-            started_at=self.home.clock.timestamp(), limit=limit, allowed=allowed, spent=spent, stopped=stopped
-        )
-        breach.overshot = not stopped and ledger.budget.action == "stop"
-        self.home.writer.write(self.stamp(breach, agent))
-        what = "was stopped at" if stopped else "went over"
-        self.home.alerts.send(f"budget_{limit}", f"{what} max_{limit}={allowed:g}", self.id, self.name, agent)
+        if self.rules:
+            self.home.enforcer.refuse_if_spent(self, agent)
 
     def close(self, error_type: str | None) -> None:
         self.closed_at = self.home.clock.monotonic()
@@ -218,9 +159,8 @@ class Turn(Struct, gc=False, eq=False):
             return
         if self.outer:
             self.outer.used = True
-        if self.ledgers:
-            with self.home.lock:
-                self.settle(self.ledgers, None)
+        if self.rules:
+            self.home.enforcer.end(self)
         ended = events.Turn(started_at=self.started_at, duration_ms=ms_between(self.started, self.closed_at))
         ended.error_type, ended.resumes = error_type, self._end_event_id
         self.home.writer.write(self.stamp(ended, self.agent))
@@ -233,14 +173,22 @@ class Turns:
     def __init__(self, clock: Clock, lock: RLock, writer: Writer, alerts: Alerts) -> None:
         self.clock, self.lock, self.writer, self.alerts = clock, lock, writer, alerts
         self.follows_traces = False
-        self.agent_rules: list[Budget] = []
-        self._turn_rules: list[Budget] = []
+        self.store_settings = StoreSettings()
+        self._budgets: list[Budget] = []
         self.none = Turn(self, "inferred", None, "", "", 0, 0)  # stands in where a turn is not known yet
+
+    @cached_property
+    def enforcer(self) -> "Enforcer":
+        from turnmeter.recorder.budgets.enforcer import Enforcer
+
+        return Enforcer(self)
+
+    def enforcer_if_any(self) -> "Enforcer | None":
+        return vars(self).get("enforcer")
 
     def set_budgets(self, budgets: Sequence[Budget]) -> None:
         """The budgets that apply to turns by name or agent, beside those given in code."""
-        self._turn_rules = [budget for budget in budgets if budget.agent is None]
-        self.agent_rules = [budget for budget in budgets if budget.agent]
+        self._budgets = list(budgets)
 
     def open(
         self, origin: Origin, name: str | None = None, outer: Turn | None = None, budget: Budget | None = None
@@ -250,8 +198,8 @@ class Turns:
         if outer:
             turn.nest_in(outer)
         if budget:
-            turn.ledgers += (Ledger(budget, clock, turn.started, turn.depth),)
-        if self._turn_rules:
+            self.enforcer.cover(turn, budget)
+        if self._budgets:
             self.apply_rules(turn)
         if self.follows_traces:
             turn.place = place_within(outer.span() if outer else None)
@@ -261,14 +209,24 @@ class Turns:
         """`open`, for a turn that has no name and writes no end. Most calls of a bare SDK open one."""
         turn_id, session_id = new_id_pair()
         turn = Turn(self, "inferred", None, turn_id, session_id, 0, now)
-        if self._turn_rules:
+        if self._budgets:
             self.apply_rules(turn)
         return turn
 
     def apply_rules(self, turn: Turn) -> None:
-        for rule in self._turn_rules:
-            if rule.covers_turn(turn.name, turn.outer is None):
-                turn.ledgers += (Ledger(rule, self.clock, turn.started, turn.depth),)
+        for budget in self._budgets:
+            if budget.covers_turn(turn.name, turn.outer is None):
+                self.enforcer.cover(turn, budget)
+
+    def admit_outside_turns(self, call: Call, prompt_chars: int, asks: bool) -> "Reservation | None":
+        """Only a budget for the run, or for all, covers a call that is in no turn."""
+        covering = [each for each in self._budgets if each.per in ("run", "all") and each.turn is None]
+        if not covering:
+            return None
+        nowhere = Turn(self, "inferred", None, "", None, 0, 0)
+        for budget in covering:
+            self.enforcer.cover(nowhere, budget)
+        return self.enforcer.reserve(nowhere, call, prompt_chars, None, asks)
 
 
 def short_name(value: object) -> str:

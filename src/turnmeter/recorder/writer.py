@@ -54,6 +54,10 @@ class Writer:
         self._lost: Counter[str] = Counter()
         self._next_check = self._next_loss_report = 0.0
 
+    @property
+    def root(self) -> Path:
+        return self._root
+
     def start(self, directory: str | os.PathLike[str] | None = None, sink: str | None = None) -> None:
         """Nothing is created until there is an event to write."""
         sink = chosen_sink(sink)

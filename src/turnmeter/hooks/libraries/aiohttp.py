@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, suppress
 from types import ModuleType
 from typing import Any
 
+from turnmeter.hooks.budgeted import Changes, clear_async
 from turnmeter.hooks.inputs import new_input
 from turnmeter.hooks.libraries.websockets import hook_connection
 from turnmeter.hooks.patches import Function, around, before, patch, tolerant
@@ -34,6 +35,17 @@ def _begin(session: Any, method: str, target: Any, options: dict[str, Any]) -> A
         body = model_of_form((described.get("name"), value) for described, _, value in fields)
     headers = {**session.headers, **dict(options.get("headers") or ())}
     return begin_plain(route, url.host, headers, getattr(body, "_value", body), this_task())
+
+
+def _amend(session: Any, target: Any, options: dict[str, Any], changes: Changes) -> None:
+    is_json = options.get("json") is not None
+    body = session.json_serialize(options["json"]) if is_json and changes.wants_body else options.get("data")
+    if changed := changes.to(session._build_url(target).scheme, options.get("headers") or {}, body):
+        options["headers"], data = changed
+        if data is not body:
+            options["data"], options["json"] = data, None
+            if not any(name.lower() == "content-type" for name in options["headers"]):
+                options["headers"]["content-type"] = "application/json"
 
 
 def _tap(response: Any, attempt: Attempt, decompresses: bool) -> None:
@@ -85,11 +97,15 @@ def _at_release(response: Any) -> None:
 
 def _hook(client: ModuleType) -> None:
     begin, tap = tolerant(_begin, "aiohttp"), tolerant(_tap, "aiohttp")
+    amend = tolerant(_amend, "aiohttp")
 
     def make(original: Function) -> Function:
         async def _request(session: Any, method: str, str_or_url: Any, **options: Any) -> Any:
             if (attempt := begin(session, method, str_or_url, options)) is None:
                 return await original(session, method, str_or_url, **options)
+            if attempt.reservation:
+                await clear_async(attempt)
+                amend(session, str_or_url, options, Changes(attempt))
             try:
                 response = await original(session, method, str_or_url, **options)
             except BaseException as error:

@@ -1,11 +1,13 @@
 """DSPy: the outermost module is a turn. It brings an HTTP client of its own, lm15's."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from importlib import import_module
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
+from turnmeter.hooks.budgeted import Changes
 from turnmeter.hooks.patches import before, patch, runs, tolerant
 from turnmeter.hooks.plain_requests import begin_plain
 from turnmeter.hooks.retry_layers import before_backoff, before_wrapping
@@ -30,6 +32,11 @@ def _begin(request: Any, worker: Hashable) -> Attempt | None:
     return begin_plain(route, url.hostname, request.headers, request.body, worker) if route else None
 
 
+def _amend(request: Any, changes: Changes) -> Any:
+    changed = changes.to(request.url.partition(":")[0], request.headers, request.body)
+    return replace(request, headers=list(changed[0].items()), body=changed[1]) if changed else request
+
+
 def _tap(response: Any, attempt: Attempt, tap: Tap) -> None:
     attempt.respond(response.status, {name.lower(): value for name, value in response.headers}, None)
     tap.attempt, tap.stream, response._chunks = attempt, response._chunks, tap
@@ -37,8 +44,8 @@ def _tap(response: Any, attempt: Attempt, tap: Tap) -> None:
 
 def _hook_transports(transports: ModuleType) -> None:
     begin, tap = tolerant(_begin, "lm15"), tolerant(_tap, "lm15")
-    patch(transports.StdlibTransport, "stream", tapping(begin, tap, SyncTap))
-    patch(transports.StdlibAsyncTransport, "_do_stream", tapping_async(begin, tap, AsyncTap))
+    patch(transports.StdlibTransport, "stream", tapping(begin, tap, SyncTap, _amend))
+    patch(transports.StdlibAsyncTransport, "_do_stream", tapping_async(begin, tap, AsyncTap, _amend))
 
 
 def _hook_retries(execution: ModuleType) -> None:

@@ -5,6 +5,7 @@ from operator import itemgetter
 from types import ModuleType
 from typing import Any
 
+from turnmeter.hooks.budgeted import Changes
 from turnmeter.hooks.patches import patch
 from turnmeter.hooks.plain_requests import model_of_form
 from turnmeter.hooks.taps import AsyncTap, SyncTap, Tap, tapping, tapping_async
@@ -27,6 +28,16 @@ def _begin(request: Any, worker: Hashable) -> Attempt | None:
     return begin(route, url.host, request.headers, body, worker)
 
 
+def _amend(request: Any, changes: Changes) -> Any:
+    """A copy, since the SDK may send its own again."""
+    body = getattr(request, "_content", None)
+    if not (changed := changes.to(request.url.scheme, request.headers.raw, body)):
+        return request
+    headers, new_body = changed
+    content = {"stream": request.stream} if new_body is body else {"content": new_body}
+    return type(request)(request.method, request.url, headers=headers, extensions=request.extensions, **content)
+
+
 def _tap(response: Any, attempt: Attempt, tap: Tap) -> None:
     headers = response.headers
     try:  # httpx's own look-up of a missing header costs as much as reading a small reply
@@ -41,8 +52,8 @@ def _tap(response: Any, attempt: Attempt, tap: Tap) -> None:
 def _hook(httpx: ModuleType) -> None:
     sync_tap = type("ResponseStream", (SyncTap, httpx.SyncByteStream), {})
     async_tap = type("AsyncResponseStream", (AsyncTap, httpx.AsyncByteStream), {})
-    patch(httpx.HTTPTransport, "handle_request", tapping(_begin, _tap, sync_tap))
-    patch(httpx.AsyncHTTPTransport, "handle_async_request", tapping_async(_begin, _tap, async_tap))
+    patch(httpx.HTTPTransport, "handle_request", tapping(_begin, _tap, sync_tap, _amend))
+    patch(httpx.AsyncHTTPTransport, "handle_async_request", tapping_async(_begin, _tap, async_tap, _amend))
 
 
 LIBRARY = Library(tried="httpx 0.29 and httpx2 2.18", hooks={"httpx": _hook, "httpx2": _hook})

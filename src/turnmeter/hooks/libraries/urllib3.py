@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from types import ModuleType
 from typing import Any
 
+from turnmeter.hooks.budgeted import Changes, clear, reading
 from turnmeter.hooks.patches import Function, before, patch
 from turnmeter.hooks.plain_requests import begin_plain
 from turnmeter.recorder.attempts import Attempt
@@ -25,10 +26,12 @@ class _Tap:
         self.reading = False
         self._decodes: bool | None = None
         attempt.respond(response.status, response.headers, None)
+        reading(attempt.reservation, False)
 
     @contextmanager
     def one_read(self) -> Iterator[None]:
         self.reading = True
+        reading(self.attempt.reservation, True)
         try:
             yield
         except BaseException as error:
@@ -36,6 +39,7 @@ class _Tap:
             raise
         finally:
             self.reading = False
+            reading(self.attempt.reservation, False)
 
     def feed(self, response: Any, chunk: bytes | None, decodes: bool | None) -> None:
         if self._decodes is None:
@@ -53,7 +57,11 @@ def _urlopen(original: Function, tapped: type[Any]) -> Function:
         route = find_route(method.upper(), url.partition("?")[0])
         # Through a plain HTTP proxy the pool is the proxy's, and the URL is whole.
         host = url.split("/")[2].rpartition("@")[2].partition(":")[0] if route and "://" in url[:8] else pool.host
-        _sending.set(attempt := begin_plain(route, host, headers, body, this_thread()) if route else None)
+        attempt = begin_plain(route, host, headers, body, this_thread()) if route else None
+        if attempt and attempt.reservation:
+            clear(attempt)
+            headers, body = Changes(attempt).to(pool.scheme, headers or pool.headers, body) or (headers, body)
+        _sending.set(attempt)
         try:
             response = original(pool, method, url, body, headers, *args, **kwargs)
         except BaseException as error:

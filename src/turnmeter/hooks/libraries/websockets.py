@@ -1,13 +1,17 @@
 """WebSocket clients: the websockets library, sync and async, and the same hook for aiohttp's."""
 
+import math
+import time
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any
 
+from turnmeter.hooks.budgeted import clear, clear_async
 from turnmeter.hooks.inputs import new_input
-from turnmeter.hooks.patches import around, before
+from turnmeter.hooks.patches import Function, around, before, patch, tolerant
 from turnmeter.recorder.libraries import Library
 from turnmeter.recorder.sockets import Socket, open_socket
 
@@ -30,16 +34,37 @@ def hook_connection(
         found: Socket | None = vars(connection)[_SOCKET]
         return found
 
-    def sending(connection: Any, *args: Any, **kwargs: Any) -> Any:
-        if socket := socket_of(connection):
-            socket.sending(args[0] if args else kwargs.get("message", kwargs.get("data")))
-        return _watching(socket)
+    def asking(connection: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Socket | None, Any]:
+        socket = socket_of(connection)
+        return socket, socket and socket.sending(args[0] if args else kwargs.get("message", kwargs.get("data")))
+
+    module = getattr(connection_class, send).__module__
+    ask, sent = tolerant(asking, module, (None, None)), tolerant(Socket.sent, module)
+
+    def make(original: Function) -> Function:
+        def plain(connection: Any, /, *args: Any, **kwargs: Any) -> Any:
+            socket, asked = ask(connection, args, kwargs)
+            if asked:
+                clear(asked.attempt)
+                sent(socket, asked)
+            with _watching(socket):
+                return original(connection, *args, **kwargs)
+
+        async def awaited(connection: Any, /, *args: Any, **kwargs: Any) -> Any:
+            socket, asked = ask(connection, args, kwargs)
+            if asked:
+                await clear_async(asked.attempt)
+                sent(socket, asked)
+            with _watching(socket):
+                return await original(connection, *args, **kwargs)
+
+        return awaited if iscoroutinefunction(original) else plain
 
     def closing(connection: Any, *args: Any, **kwargs: Any) -> None:
         if socket := vars(connection).get(_SOCKET):
             socket.closed()
 
-    around(connection_class, send, sending)
+    patch(connection_class, send, make)
     around(
         connection_class,
         receive,
@@ -52,11 +77,16 @@ def hook_connection(
 @contextmanager
 def _watching(socket: Socket | None) -> Iterator[Socket | None]:
     try:
+        if socket:
+            socket.set_unread_since(math.inf)
         yield socket
     except Exception as error:
         if socket and not isinstance(error, TimeoutError):  # a timed-out receive may be tried again
             socket.closed(error)
         raise
+    finally:
+        if socket:
+            socket.set_unread_since(time.monotonic())
 
 
 def _hook(client: ModuleType) -> None:

@@ -1,0 +1,270 @@
+"""Keeps this process's view of each shared account in step with the store.
+
+A caller posts by itself where it can. A thread of ours posts for event loops if the store is remote, renews the leases
+of calls in flight, and catches up after the store was away. Nothing here waits with the recorder's lock held.
+"""
+
+import threading
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from contextvars import Context
+from queue import Empty, SimpleQueue
+from weakref import WeakSet
+
+from msgspec import json
+
+from turnmeter.budgets.amounts import NO_CEILING, NOTHING, Amount, minus, plus
+from turnmeter.budgets.keys import Key
+from turnmeter.budgets.store import (
+    LEASE_SECONDS,
+    RECEIPT_SECONDS,
+    TIMEOUT_SECONDS,
+    Balance,
+    Busy,
+    Entry,
+    open_store,
+)
+from turnmeter.errors import TurnmeterError
+from turnmeter.recorder.budgets import breaches
+from turnmeter.recorder.budgets.ledgers import Account
+from turnmeter.recorder.budgets.loops import this_event_loop
+from turnmeter.recorder.process import derived_id, new_id
+from turnmeter.recorder.recent import Recent
+from turnmeter.recorder.turns import Turns
+
+_MAX_ACCOUNTS = 10_000  # one that is forgotten is read from the store again
+_BATCH = 200
+_TICK_SECONDS = 0.5
+_RETRY_SECONDS = 0.002
+_OPEN: Amount = (NO_CEILING,) * 3
+
+
+class SharedAccounts:
+    def __init__(self, turns: Turns, each_tick: Callable[[], None]) -> None:
+        self._turns, self._each_tick = turns, each_tick
+        settings, root = turns.store_settings, turns.writer.root
+        self.refuses_when_away = settings.when_away == "refuse"
+        self._place, self._store = settings.url or str(root), open_store(settings.url, root)
+        self._by_key: Recent[Key, Account] = Recent(_MAX_ACCOUNTS)
+        self._all: WeakSet[Account] = WeakSet()
+        self._closed = False
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self.lock = threading.Lock()  # one posting at a time; it is only ever tried, which suits greenlets too
+        self.is_away = False
+        self._forking: int | None = None
+        self._failing_since: float | None = None
+        self._watched: set[Account] = set()
+        self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._thread: threading.Thread | None = None
+
+    def account(self, key: Key) -> Account:
+        return self._by_key.use(key, lambda: self.adopt(Account(self._turns.clock.monotonic()), key))
+
+    def adopt(self, account: Account, key: Key) -> Account:
+        account.key, account.name, account.holder = key, json.encode(key).decode(), new_id()
+        self._by_key[key] = account
+        self._all.add(account)
+        return account
+
+    def mark(self, account: Account) -> str:
+        return derived_id(self._place, account.name)
+
+    def watch(self, account: Account) -> None:
+        """Until the store knows all about it. The caller holds the recorder's lock."""
+        self._watched.add(account)
+        self._start_thread()
+
+    def needs_network(self) -> bool:
+        return self._store.is_remote and not self.is_away
+
+    def run_aside(self, work: Callable[[], None]) -> None:
+        with self._turns.lock:
+            self._start_thread()
+        self._jobs.put(work) if self._thread else work()
+
+    def send(self, accounts: list[Account]) -> None:
+        """Post these now if that holds up nobody else, and otherwise soon."""
+        on_loop = this_event_loop()
+        is_locked = self._turns.lock._is_owned()  # type: ignore[attr-defined]  # as when the collector closes a stream
+        may_post = not (is_locked or self._failing_since or (on_loop and self._store.is_remote))
+        if not (may_post and self._post_within(accounts, 0 if on_loop else TIMEOUT_SECONDS / 20)):
+            with self._turns.lock:
+                for account in accounts:
+                    self.watch(account)
+            self._jobs.put(None)
+
+    def refresh(self, accounts: list[Account]) -> None:
+        """An event loop makes do with the last answer of a remote store, if there has been one."""
+        if this_event_loop() and all(account.told_at for account in accounts):
+            self.send(accounts)
+        elif not self.is_away:
+            self._post_within(accounts, TIMEOUT_SECONDS / 20)
+
+    def _post_within(self, accounts: Iterable[Account], seconds: float) -> bool:
+        for _ in range(1 + int(seconds / _RETRY_SECONDS)):
+            if self.lock.acquire(blocking=False):
+                try:
+                    started = time.monotonic()
+                    if self.post(dict.fromkeys(accounts, _OPEN)) is not None:
+                        return True
+                finally:
+                    self.lock.release()
+                if self._store.is_remote or time.monotonic() - started > seconds:
+                    break
+            if seconds:
+                time.sleep(_RETRY_SECONDS)
+        return False
+
+    def post(self, ceilings: Mapping[Account, Amount], charge: Amount = NOTHING, hold: Amount = NOTHING) -> bool | None:
+        """Whether the store granted the charge and the hold, or None if it did not answer. The caller holds `lock`.
+
+        The accounts are left as they were without that call, which its reservation then adds.
+        """
+        clock = self._turns.clock
+        now, wall = clock.monotonic(), time.time()
+        with self._turns.lock:
+            entries = [_entry(account, under, charge, hold, now, wall) for account, under in ceilings.items()]
+        try:
+            granted, balances = self._store.post(entries)
+        except Busy:
+            self._failing_since = None
+            return None
+        except Exception as error:
+            self._note_failure(error, now)
+            return None
+        self._failing_since, self.is_away = None, False
+        charge, hold = (charge, hold) if granted else (NOTHING, NOTHING)
+        with self._turns.lock:
+            for account, entry, balance in zip(ceilings, entries, balances, strict=True):
+                _apply(account, entry, balance, charge, hold)
+                account.answered_at, account.told_at, account.started = now, wall, now - (wall - balance.began)
+                self.watch(account)
+                breaches.warn(
+                    self._turns.alerts, account, minus(balance.spent, plus(entry.added, charge)), balance.spent
+                )
+        return granted
+
+    def _note_failure(self, error: Exception, now: float) -> None:
+        """A store that is only restarting is waited for, so that the count stays exact."""
+        self._failing_since = self._failing_since or now
+        is_set_up_wrong = isinstance(error, TurnmeterError)
+        with self._turns.lock:
+            self._start_thread()
+            if self.is_away or not (is_set_up_wrong or time.monotonic() - self._failing_since >= TIMEOUT_SECONDS):
+                return
+            self.is_away = True
+            for account in list(self._all):
+                account.held_elsewhere = NOTHING
+                self._watched.add(account)  # a server that comes back empty is told everything again
+        what = "calls under shared budgets are refused" if self.refuses_when_away else "each process counts alone"
+        why = error if is_set_up_wrong else type(error).__name__
+        self._turns.alerts.send("budget_store", f"the budget store is away ({why}): {what} until it is back")
+
+    def _start_thread(self) -> None:
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._work, name="turnmeter-budgets", daemon=True)
+            try:
+                Context().run(self._thread.start)  # in no turn
+            except RuntimeError:  # at a limit on threads, or during shutdown
+                self._thread = None
+
+    def _work(self) -> None:
+        next_tick, is_behind = time.monotonic() + _TICK_SECONDS, False
+        while not self._closed:
+            try:
+                job = self._jobs.get(timeout=_RETRY_SECONDS if is_behind else max(next_tick - time.monotonic(), 0))
+            except Empty:
+                job = None
+            try:
+                if job:
+                    job()
+                if is_tick := time.monotonic() >= next_tick:
+                    self._each_tick()
+                    self._tidy()
+                if (is_tick or not (job or self._failing_since)) and not self._closed:
+                    is_behind = not self._catch_up(0) and not self._failing_since
+            except Exception as error:
+                self._turns.writer.internal_error(error)
+            if time.monotonic() >= next_tick:
+                next_tick = time.monotonic() + _TICK_SECONDS
+
+    def _catch_up(self, seconds: float) -> bool:
+        now = self._turns.clock.monotonic()
+        with self._turns.lock:
+            if self._failing_since:
+                due = list(self._watched)
+            else:
+                due = [account for account in self._watched if _has_news(account, now)]
+                self._watched = {*due, *(account for account in self._watched if account.held != NOTHING)}
+        batches = [due[start : start + _BATCH] for start in range(0, len(due) or bool(self._failing_since), _BATCH)]
+        return all(self._post_within(batch, seconds) for batch in batches)
+
+    def _tidy(self) -> None:
+        if self.lock.acquire(blocking=False):
+            try:
+                with suppress(OSError):
+                    self._store.tidy()
+            finally:
+                self.lock.release()
+
+    def close(self) -> None:
+        self._closed = True
+        self._jobs.put(None)
+        self._catch_up(TIMEOUT_SECONDS)
+        if self.lock.acquire(timeout=TIMEOUT_SECONDS):
+            self._store.close()
+            self.lock.release()
+
+    def before_fork(self) -> None:
+        """SQLite forbids carrying a connection across a fork: https://sqlite.org/howtocorrupt.html"""
+        if not self._store.is_remote:
+            self.lock.acquire()
+            self._forking = threading.get_ident()
+            self._store.close()
+
+    def after_fork(self) -> None:
+        if self._forking == threading.get_ident():
+            self._forking = None
+            self.lock.release()
+
+    def disown_parent(self) -> None:
+        self._start_afresh()
+        for account in list(self._all):
+            account.stored, account.unsent, account.held = account.spent, NOTHING, NOTHING
+            account.holder, account.told_spent, account.told_held = new_id(), NOTHING, NOTHING
+
+
+def _entry(account: Account, ceilings: Amount, charge: Amount, hold: Amount, now: float, wall: float) -> Entry:
+    assert account.key
+    if account.told_spent != NOTHING and wall - account.told_at > RECEIPT_SECONDS / 2:
+        account.holder, account.told_spent = new_id(), NOTHING  # before the store forgets it, and counts it all again
+    return Entry(
+        account.name,
+        account.holder,
+        json.encode(account.budgets).decode() if account.budgets else "",
+        account.key.keep_seconds(wall),
+        wall - (now - account.started),
+        account.unsent,
+        plus(account.told_spent, account.unsent),
+        account.held,
+        ceilings,
+        charge,
+        hold,
+    )
+
+
+def _apply(account: Account, entry: Entry, balance: Balance, charge: Amount, hold: Amount) -> None:
+    account.stored, account.unsent = balance.spent, minus(account.unsent, plus(entry.added, charge))
+    account.told_spent, account.told_held = plus(entry.total, charge), plus(entry.held, hold)
+    account.held_elsewhere = NOTHING
+    for holder, held, _ in balance.holds:
+        if holder != account.holder:
+            account.held_elsewhere = plus(account.held_elsewhere, held)
+
+
+def _has_news(account: Account, now: float) -> bool:
+    lease_is_old = account.held != NOTHING and now - account.answered_at > LEASE_SECONDS / 5
+    return account.unsent != NOTHING or account.held != account.told_held or lease_is_old or not account.told_at

@@ -1,0 +1,122 @@
+"""When the store is away."""
+
+import asyncio
+import contextlib
+import sqlite3
+import time
+
+import openai
+import pytest
+from support.clients import ask, openai_client
+from support.redis_server import RedisServer
+
+import turnmeter
+from turnmeter import BudgetExceeded
+from turnmeter.budgets.standings import standings
+from turnmeter.recorder.budgets import sharing
+from turnmeter.recorder.live import recorder
+
+CAP = '[[budgets]]\nper = "all"\nmax_calls = 5\nwarn_at = 0\n'
+
+
+@pytest.fixture
+def outage(each_store, data_dir):
+    @contextlib.contextmanager
+    def away():
+        if each_store:
+            each_store.kill()
+            yield
+            each_store.start()
+        else:
+            with contextlib.closing(sqlite3.connect(data_dir / "budgets.sqlite", isolation_level=None)) as holder:
+                holder.execute("BEGIN IMMEDIATE")
+                yield
+
+    return away
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    monkeypatch.setattr(sharing, "TIMEOUT_SECONDS", 0.2)
+
+
+def eventually(is_so):
+    deadline = time.monotonic() + 30
+    while not is_so():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_calls_go_on_under_the_processs_own_count_and_are_caught_up(outage, impatient, provider, settings):
+    settings(CAP + "[alerts]\ninterval_seconds = 0")
+    turnmeter.on_alert((heard := []).append)
+    client = openai_client(provider)
+    ask(client, "one"), ask(client, "two")
+    with outage(), pytest.raises(BudgetExceeded):
+        [ask(client, str(n)) for n in range(9)]
+    assert len(provider.requests) == 5
+    eventually(lambda: standings()[0].spent == 5)
+    recorder.alerts.outbox.flush()
+    assert [each.rule for each in heard] == ["budget_store", "budget_calls"]
+
+
+def test_calls_may_be_refused_instead(outage, impatient, provider, settings):
+    recorded = settings(CAP + '[budget_store]\nwhen_away = "refuse"')
+    client = openai_client(provider)
+    ask(client)
+    with outage(), pytest.raises(BudgetExceeded, match="store is away") as refusal:
+        ask(client, "two")
+    assert (refusal.value.receipt.store_away, recorded("breach")) == (True, [])
+    eventually(lambda: not recorder.turns.enforcer.shared.is_away)
+    ask(client, "three")
+    assert len(provider.requests) == standings()[0].spent == 2
+
+
+def test_a_call_that_waits_for_the_store_holds_up_neither_the_loop_nor_the_recorder(
+    each_store, data_dir, provider, settings, monkeypatch
+):
+    """Only the loop can end this outage, and only after another call has been recorded."""
+    monkeypatch.setattr(sharing, "TIMEOUT_SECONDS", 60)
+    settings('[[budgets]]\nper = "label:tenant"\nmax_calls = 5')
+
+    async def as_tenant(client):
+        with turnmeter.turn(tenant="a"):
+            await ask(client)
+
+    async def main():
+        async with openai_client(provider, openai.AsyncOpenAI) as client:
+            await as_tenant(client)
+            if each_store:
+                (holder := each_store.client()).client_pause(60_000, all=False)
+            else:
+                (holder := sqlite3.connect(data_dir / "budgets.sqlite")).execute("BEGIN IMMEDIATE")
+            waiting = asyncio.create_task(as_tenant(client))
+            await asyncio.sleep(0.1)
+            await ask(client, "under no budget")
+            assert (len(provider.requests), waiting.done()) == (2, False)
+            holder.client_unpause() if each_store else holder.close()
+            await waiting
+
+    asyncio.run(main())
+    eventually(lambda: standings()[0].spent == 2)
+
+
+def test_a_redis_that_comes_back_empty_is_told_what_was_spent(tmp_path, provider, settings):
+    with RedisServer(tmp_path, persists=False) as server:
+        settings(f'{CAP}[budget_store]\nurl = "{server.url}"')
+        client = openai_client(provider)
+        [ask(client, str(n)) for n in range(3)]
+        server.kill(), server.start()
+        with pytest.raises(BudgetExceeded):
+            [ask(client, str(n)) for n in range(9)]
+        turnmeter.uninstall()
+    assert len(provider.requests) == 5
+
+
+def test_the_stores_password_is_in_no_alert(redis_server, impatient, provider, settings, monkeypatch, caplog):
+    monkeypatch.setenv("TURNMETER_BUDGET_STORE", redis_server.url.replace("//", "//someone:PLANTED@"))
+    settings(CAP)
+    ask(openai_client(provider))
+    recorder.alerts.outbox.flush()
+    assert "store is away (AuthenticationError)" in caplog.text
+    assert "PLANTED" not in caplog.text
