@@ -112,4 +112,4 @@ class RedisStore:
 
     def close(self) -> None:
         if "_client" in vars(self):
-            self._client.connection_pool.disconnect()
+            self._client.close()

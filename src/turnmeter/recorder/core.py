@@ -145,12 +145,12 @@ class Recorder:
         notice_fork()
         for attempt in list(self._in_flight):
             attempt.cancel()
+        if enforcer := self.turns.enforcer_if_any():
+            enforcer.close()
 
     def wind_up(self) -> None:
         """Record what is still in flight as cancelled, and forget the conversations and endpoints."""
         self.cancel_in_flight()
-        if enforcer := self.turns.enforcer_if_any():
-            enforcer.close()
         with self.lock:
             self._conversations.clear()
             self._endpoints.clear()

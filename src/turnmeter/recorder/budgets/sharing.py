@@ -4,6 +4,7 @@ A caller posts by itself where it can. A thread of ours posts for event loops if
 of calls in flight, and catches up after the store was away. Nothing here waits with the recorder's lock held.
 """
 
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -29,7 +30,7 @@ from turnmeter.errors import TurnmeterError
 from turnmeter.recorder.budgets import breaches
 from turnmeter.recorder.budgets.ledgers import Account
 from turnmeter.recorder.budgets.loops import this_event_loop
-from turnmeter.recorder.process import derived_id, new_id
+from turnmeter.recorder.process import derived_id
 from turnmeter.recorder.recent import Recent
 from turnmeter.recorder.turns import Turns
 
@@ -64,7 +65,7 @@ class SharedAccounts:
         return self._by_key.use(key, lambda: self.adopt(Account(self._turns.clock.monotonic()), key))
 
     def adopt(self, account: Account, key: Key) -> Account:
-        account.key, account.name, account.holder = key, json.encode(key).decode(), new_id()
+        account.key, account.name, account.holder = key, json.encode(key).decode(), _new_holder()
         self._by_key[key] = account
         self._all.add(account)
         return account
@@ -232,15 +233,23 @@ class SharedAccounts:
 
     def disown_parent(self) -> None:
         self._start_afresh()
+        self._store.close()  # after a fork that Python was not told of
         for account in list(self._all):
             account.stored, account.unsent, account.held = account.spent, NOTHING, NOTHING
-            account.holder, account.told_spent, account.told_held = new_id(), NOTHING, NOTHING
+            account.holder, account.told_spent, account.told_held = _new_holder(), NOTHING, NOTHING
+
+
+def _new_holder() -> str:
+    return os.urandom(8).hex()
 
 
 def _entry(account: Account, ceilings: Amount, charge: Amount, hold: Amount, now: float, wall: float) -> Entry:
     assert account.key
     if account.told_spent != NOTHING and wall - account.told_at > RECEIPT_SECONDS / 2:
-        account.holder, account.told_spent = new_id(), NOTHING  # before the store forgets it, and counts it all again
+        account.holder, account.told_spent = (
+            _new_holder(),
+            NOTHING,
+        )  # before the store forgets it, and counts it all again
     return Entry(
         account.name,
         account.holder,
