@@ -179,9 +179,9 @@ class Admission:
                 scope.turn.nest_in(turn)
                 self._turns.apply_rules(scope.turn)
         elif isinstance(served, Served) and served.in_progress:
-            step.turn = served.turn = turn or served.turn or self._turns.open("inferred")
+            step.turn = served.turn = turn or served.turn or self._turns.infer(now)
         else:
-            step.turn = turn or self._turns.open("inferred")
+            step.turn = turn or self._turns.infer(now)
         if parent:
             step.turn.continue_session(parent.step.turn)
         return why
