@@ -14,7 +14,7 @@ from turnmeter.simulator.replay import Bill, replay
 from turnmeter.store import Store
 from turnmeter.store.sampling import KEPT_CALLS, draw_calls
 
-_MANY_CALLS, _SAMPLE_CALLS = 100_000, 1000  # a report on so many has little time left for replays
+_MANY_CALLS, _SAMPLE_CALLS = 100_000, 2500  # a report on so many has little time left for replays
 _FEWEST_CALLS = 50  # before a tool's silence means anything
 
 
