@@ -19,18 +19,23 @@ _COLUMNS = {
     **{name: "BIGINT" if name.endswith("tokens") else "DOUBLE" for name in Band._fields[:-1]},
     **{f.name: "DOUBLE" if f.name in RATE_NAMES else "BOOLEAN" if f.type is bool else "VARCHAR" for f in fields(Rate)},
 }
+NO_PART_COSTS = (
+    "SELECT '' AS event_id, CAST(NULL AS DOUBLE) AS cost_usd, '' AS basis, '' AS unpriced_model, '' AS item WHERE false"
+)
 _CALL, _USAGE, _RATE = "billed", "billed.usage", "rates"
 
 
 def billed_models(calls: str) -> str:
-    """What needs a rate."""
+    """What needs a rate, and whether it was billed in parts."""
     key = ", ".join(f"{value} AS {name}" for name, value in _key().items())
-    rows = f"SELECT {key}, started_s, {_USAGE}.input_tokens AS input_tokens FROM"
+    rows = f"SELECT {key}, started_s, {_USAGE}.input_tokens AS input_tokens"
     return f"""
         SELECT
             {", ".join(_KEY)}, min(started_s) AS earliest_s, max(started_s) AS latest_s,
-            coalesce(max(input_tokens), 0) AS most_input_tokens
-        FROM ({rows} {calls} AS billed UNION ALL {rows} ({_parts(calls)}) AS billed) AS keyed
+            coalesce(max(input_tokens), 0) AS most_input_tokens, bool_or(is_part) AS in_parts
+        FROM (
+            {rows}, false AS is_part FROM {calls} AS billed UNION ALL {rows}, true FROM ({_parts(calls)}) AS billed
+        ) AS keyed
         GROUP BY {", ".join(_KEY)}
     """
 
@@ -43,7 +48,7 @@ def rates(models: Iterable[Mapping[str, Any]]) -> str:
 
 
 def priced(calls: str) -> str:
-    """The calls with their bills. It reads `rates`."""
+    """The calls with their bills. It reads `rates` and `part_costs`."""
     missing = "billed.usage_missing"
     estimates = [
         translate(rule, _CALL, _USAGE, missing)
@@ -74,7 +79,7 @@ def priced(calls: str) -> str:
                 rates.input AS input_price, rates.output AS output_price, rates.cache_read AS read_price,
                 rates.cache_write AS write_price, rates.cache_write_1h AS write_1h_price
             FROM ({_with_usage_missing(calls)}) AS billed {_join_rates()}
-            LEFT JOIN ({_part_costs(calls)}) AS parts ON parts.event_id = billed.event_id
+            LEFT JOIN part_costs AS parts ON parts.event_id = billed.event_id
         ) AS rated
     """
 
@@ -95,7 +100,8 @@ def _parts(calls: str) -> str:
     """
 
 
-def _part_costs(calls: str) -> str:
+def part_costs(calls: str) -> str:
+    """The table `part_costs`. It is slow to plan and seldom has a row, so `NO_PART_COSTS` may stand in."""
     usd = " + ".join(translate(rule, _USAGE, _RATE) for rule in (rules.input_usd, rules.output_usd, rules.fees_usd))
     return f"""
         SELECT

@@ -28,12 +28,14 @@ def reprice(manifest: Manifest) -> set[str]:
 
 def billed_calls(scope: Scope, manifest: Manifest) -> tuple[str, list[str]]:
     """A query for `loaded_calls` with their bills, and the models that it holds."""
-    models = [_key(row) for row in scope.fetch(manifest.queries["models"]).rows]
+    rows = scope.fetch(manifest.queries["models"]).rows
+    in_parts, models = {row.pop("in_parts") for row in rows}, list(map(_key, rows))
     with _adding:
         if new := set(models) - manifest.models.keys():
             _add(manifest, new)
         queries = manifest.queries
     scope.define("rates", queries["rates"], materialised=True)
+    scope.define("part_costs", queries["part_costs" if True in in_parts else "no_part_costs"], materialised=True)
     return queries["billed"], models
 
 
@@ -47,6 +49,8 @@ def _add(manifest: Manifest, models: Iterable[str]) -> None:
     manifest.queries = {
         "models": sql.billed_models("loaded_calls"),
         "rates": select(sorted(manifest.models)),
+        "part_costs": sql.part_costs("loaded_calls"),
+        "no_part_costs": sql.NO_PART_COSTS,
         "billed": f"SELECT *, {schema.USAGE_COUNTS} FROM ({sql.priced('loaded_calls')}) AS billed",
     }
 
