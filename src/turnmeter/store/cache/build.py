@@ -61,12 +61,14 @@ class Cache:
                 return
 
     def minutes_of(self, filter: Filter) -> list[int] | None:
-        """When the filter's one turn or session has events, if that is quick to find out."""
+        """When the filter's one turn or session has events."""
         scope = self._record.scope
         if filter.turn is not None:
             return self._linked(scope, f"SELECT hash({literal(filter.turn)})")
-        if filter.session is None or self._record.is_remote:
+        if filter.session is None:
             return None
+        if self._record.is_remote:
+            return self._minutes_of_recorded(filter.session)
         calls, turns = (
             f"FROM ({self.rows(table, self.slices)}) WHERE session_id = {literal(filter.session)}"
             for table in ROW_FACTS
@@ -144,7 +146,7 @@ class Cache:
         needs_context = bool(filter) or own != _ALL_TIME
         spans = own
         if filter.session is not None:
-            scope.define("session_roots", self._roots_that_may_be_in(filter.session), materialised=True)
+            scope.define("session_roots", self._roots_that_may_be_in(filter.session, own), materialised=True)
         if needs_context:
             scope.define("wanted", self._wanted(own, filter), materialised=True)
             spans = spans_of(self._linked(scope, "SELECT key FROM wanted"), own)
@@ -169,8 +171,18 @@ class Cache:
             return self._links_in(own)
         return f"SELECT minute, key FROM {self._links} WHERE current AND {within(own, 'minute', 1)}"
 
-    def _roots_that_may_be_in(self, session: str) -> str:
-        calls, turns = self.events.stored("call"), self.events.stored("turn")
+    def _minutes_of_recorded(self, session: str) -> list[int]:
+        scope = self._record.scope.child()
+        scope.define("session_roots", self._roots_that_may_be_in(session), materialised=True)
+        minutes = " UNION ".join(
+            f"SELECT CAST(floor(started_s / 60) AS BIGINT) AS minute FROM ({self.events.stored(tag)}) AS events"
+            f" WHERE {_seeds(Filter(session=session), tag)}"
+            for tag in SLICED
+        )
+        return [row["minute"] for row in scope.fetch(minutes).rows]
+
+    def _roots_that_may_be_in(self, session: str, spans: Spans | None = None) -> str:
+        calls, turns = self.events.stored("call", spans), self.events.stored("turn", spans)
         return f"""
             SELECT root_turn_id FROM (
                 SELECT root_turn_id, session_id, conversation_id FROM ({calls}) AS calls

@@ -5,6 +5,7 @@ sources that came, less those of the sources that went, leave the minutes that c
 events, changes nothing, and importing, pruning and damage need no rule of their own.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -17,8 +18,13 @@ from turnmeter.store.scope import Scope
 
 SLICED = ("call", "turn", "tool_run", "breach")  # the types that facts are made of
 CORRECTION = "correction"  # stands for the type of a table that changes such events
+_COUNTED = (*SLICED, CORRECTION)
 
-Census = dict[int, tuple[int, int]]
+
+class Census(NamedTuple):
+    minutes: list[int]  # in order
+    events: list[int]
+    digests: list[int]
 
 
 class Change(NamedTuple):
@@ -37,12 +43,14 @@ def take(files: Files, scope: Scope, version: str, tag: str, select: str) -> Cou
             {"count(CASE WHEN source = 'logs' THEN 1 END)" if tag == "call" else "0"} AS logged
         FROM ({select}) AS counted
         GROUP BY 1
+        ORDER BY 1
     """).rows
-    census: Census = {row["minute"]: (row["events"], row["digest"]) for row in rows}
-    if tag in (*SLICED, CORRECTION):
+    census = Census(*([row[key] for row in rows] for key in ("minute", "events", "digest")))
+    if tag in _COUNTED:
         files.write(f"{version}.census", msgspec.msgpack.encode(census))
     events, spans, proxied, logged = (sum(row[key] for row in rows) for key in ("events", "spans", "proxied", "logged"))
-    return Counted(tag, events, min(census, default=0), max(census, default=-1), spans > 0, proxied > 0, logged)
+    first, last = (census.minutes[0], census.minutes[-1]) if rows else (0, -1)
+    return Counted(tag, events, first, last, spans > 0, proxied > 0, logged)
 
 
 def change(files: Files, before: dict[str, Counted], after: dict[str, Counted]) -> Change:
@@ -51,7 +59,7 @@ def change(files: Files, before: dict[str, Counted], after: dict[str, Counted]) 
     for sign, these, others in ((1, after, before), (-1, before, after)):
         for version in these.keys() - others.keys():
             tag = these[version].tag
-            for minute, (count, digest) in _read(files, version).items() if tag in (*SLICED, CORRECTION) else ():
+            for minute, count, digest in zip(*_read(files, version), strict=True) if tag in _COUNTED else ():
                 # A correction carries the id of the call that it is about, and must not cancel out with it.
                 digests[minute] += sign * (digest + count) * (3 if tag == CORRECTION else 1)
                 events[minute] += sign * count * (tag != CORRECTION)
@@ -63,13 +71,15 @@ def sizes(files: Files, sources: dict[str, Counted], start: int, end: int) -> di
     """How many events each minute has, from the start to before the end."""
     events: Counter[int] = Counter()
     for version in _overlapping(sources, start, end):
-        events.update({minute: count for minute, (count, _) in _read(files, version).items() if start <= minute < end})
+        minutes, counts, _ = _read(files, version)
+        inside = slice(bisect_left(minutes, start), bisect_left(minutes, end))
+        events.update(dict(zip(minutes[inside], counts[inside], strict=True)))
     return events
 
 
 def _overlapping(sources: dict[str, Counted], start: int, end: int) -> Iterable[str]:
     for version, counted in sources.items():
-        if counted.tag in (*SLICED, CORRECTION) and counted.first_minute < end and counted.last_minute >= start:
+        if counted.tag in _COUNTED and counted.first_minute < end and counted.last_minute >= start:
             yield version
 
 
