@@ -71,16 +71,12 @@ class Install(NamedTuple):
                 server.terminate()
 
 
-def command(root: Path, *arguments: str, repeats: int = 3) -> tuple[float, float]:
-    """Seconds at best, and peak memory in MB, with nothing new to read."""
-    timings = [Install(sys.executable, root).run(*arguments) for _ in range(repeats)]
-    return min(timings).seconds, max(each.peak_mb for each in timings)
-
-
-def median(install: Install, read: Callable[[int], Timing], new_calls: int = NEW_CALLS) -> Timing:
+def median(
+    install: Install, read: Callable[[int], Timing], new_calls: int = NEW_CALLS, turn: Callable = _ONGOING
+) -> Timing:
     timings: list[Timing] = []
     while len(timings) < 3 and not (timings and timings[0].seconds > 10):
-        arrive(install.root, new_calls, _ONGOING)
+        arrive(install.root, new_calls, turn)
         timings.append(read(len(timings)))
     return sorted(timings)[len(timings) // 2]
 

@@ -1,19 +1,20 @@
-"""`report`, `show` and the HTML file on other kinds of store than the one that `reading.py` times.
+"""`report` and `show` on other kinds of store than the one that `reading.py` times, beside another release.
 
-    python benchmarks/stores.py [--calls 1000000] [--keep DIRECTORY]
+    python benchmarks/stores.py --release OTHER/bin/python [--calls 1000000] [--keep DIRECTORY]
 
-Whole processes, best of three.
+Commands are timed as `reading.py` times them, with a few hundred new calls of the same kind before each.
 """
 
 import os
 import random
+import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 from pathlib import Path
 
 from msgspec.structs import replace
-from reading import command, data_options
+from reading import Install, copies, data_options, median, say
 from traffic import generate, turn_events
 
 from turnmeter.events.base import Event
@@ -66,34 +67,33 @@ def with_deliveries(rng: random.Random, at: float) -> Iterator[Event]:
             yield Appearance(call_event_id=event.event_id, agent=event.agent, tokens=50.0, **sent)
 
 
-def running_worker(root: Path, seed: int) -> int:
+def running_worker(root: Path, seed: int) -> None:
     """Holds a segment open that is half full, as it is on average."""
     rng, descriptor, ids = random.Random(seed), open_segment(root), count()
     while os.fstat(descriptor).st_size < SEGMENT_BYTES / 2:
         for event in turn_events(rng, 1_790_000_000 + next(ids)):
             os.write(descriptor, encode_line(replace(event, event_id=f"w{seed}-{next(ids)}", run_id=f"worker{seed}")))
-    return descriptor
 
 
-def time_commands(name: str, root: Path) -> None:
-    readings = (["report"], ["show"], ["report", "--html", str(root.with_suffix(".html"))])
-    print(f"{name:22}", *("{:6.2f} s {:5.0f} MB".format(*command(root, *each)) for each in readings), flush=True)
+def time_commands(name: str, installs: list[Install], turn: Callable[..., Iterator[Event]]) -> None:
+    for command in ("report", "show"):
+        timings = [median(each, lambda n, each=each, name=command: each.run(name), turn=turn) for each in installs]
+        say(f"{command}, {name}", timings)
 
 
-def measure(folder: Path, calls: int) -> None:
-    print(f"{'':22} {'report':>17} {'show':>17} {'report --html':>17}")
+def measure(folder: Path, calls: int, pythons: list[str]) -> None:
     for turn in (as_spans, with_hops, with_deliveries, turn_events):
         if not (root := folder / f"{turn.__name__}-{calls}").exists():
             generate(root, calls, turn=turn)
-        command(root, "sql", "select 1", repeats=1)
-        time_commands(turn.__name__, root)
-    descriptors = [running_worker(root, seed) for seed in range(2, WORKERS + 2)]  # the store took seed 1
-    time_commands(f"{WORKERS} running workers", root)
-    for descriptor in descriptors:
-        os.ftruncate(descriptor, 0)  # so that kept data stays as it was
+        with copies(root, pythons) as installs:
+            for each in installs:
+                each.run("sql", "select 1")
+                for seed in range(2, WORKERS + 2) if turn is turn_events else ():  # the store took seed 1
+                    running_worker(each.root, seed)
+            time_commands(f"{WORKERS} running workers" if turn is turn_events else turn.__name__, installs, turn)
 
 
 if __name__ == "__main__":
     options = data_options(__doc__)
     with tempfile.TemporaryDirectory() as scratch:
-        measure(options.keep or Path(scratch), options.calls)
+        measure(options.keep or Path(scratch), options.calls, [sys.executable, *filter(None, [options.release])])
