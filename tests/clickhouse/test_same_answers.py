@@ -14,9 +14,10 @@ from turnmeter.analysis.comparison import compare
 from turnmeter.analysis.dashboard import dashboard, pictured_receipt
 from turnmeter.analysis.gate import check
 from turnmeter.analysis.metrics import sums_by_day
+from turnmeter.analysis.statement import statement
 from turnmeter.analysis.topics.team.replay import Policy, replay
 from turnmeter.analysis.whatif import whatif
-from turnmeter.budgets import Budget
+from turnmeter.budgets import Budget, Limits
 from turnmeter.errors import TurnmeterError
 from turnmeter.render.json import dumps
 from turnmeter.simulator import Change
@@ -29,6 +30,8 @@ BUDGETS = [
     Budget(max_calls=3, max_usd=0.5),
     Budget(agent="cache*", max_tokens=900, max_seconds=1),
     Budget(turn="x", max_calls=1),
+    Budget(per="label:device", window="day", max_calls=3, overrides={"watch": Limits(max_calls=5)}),
+    Budget(per="session", turn="steady", max_usd=9),
 ]
 READINGS = {
     "dashboard": lambda store: dashboard(store, receipts=0),
@@ -52,6 +55,7 @@ READINGS = {
         questions.what_changed(store, "run2", "latest"),
     ],
     "search": lambda store: [search.choices(store), *(search.search(store, text) for text in ("a", "ab" * 16))],
+    "statement": lambda store: statement(store.where(Filter(), Grouping("label:device", "model")), "2026-05"),
     "check": lambda store: check(store, BUDGETS),
     "check of failures": lambda store: check(store.where(Filter(turn="2cut")), BUDGETS),
     "compare": lambda store: [compare(store, "previous", "latest"), compare(store, "run2", "latest")],

@@ -1,6 +1,7 @@
 """Kills writers, compactors, builders, readers and the OTLP receiver at random points, and checks every reading.
 
     python tests/reliability/soak.py [--kills 400] [--seed 0]
+    python tests/reliability/soak.py --budgets sqlite|redis [--cap 20000] [--anywhere]    see budget_soak.py
 
 A call is finished once its program has the reply, or its sender the acknowledgement. A reading must hold every call
 that was finished when it began, and no call twice. Its facts and roll-ups must agree with the record.
@@ -24,6 +25,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import urllib3
+from reliability.budget_soak import BudgetSoak
 from support import spans
 from support.provider import Provider, Raw
 
@@ -184,6 +186,14 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--kills", type=int, default=400)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--budgets", choices=["sqlite", "redis"])
+    parser.add_argument("--cap", type=int, default=20_000)
+    parser.add_argument("--anywhere", action="store_true")
     arguments = parser.parse_args()
+    rng = random.Random(arguments.seed)
     with tempfile.TemporaryDirectory() as scratch:
-        print(json.dumps(Soak(Path(scratch)).run(arguments.kills, random.Random(arguments.seed))))
+        if arguments.budgets:
+            soak = BudgetSoak(Path(scratch), arguments.budgets, arguments.cap)
+            print(json.dumps(soak.run(arguments.kills, rng, arguments.anywhere)))
+        else:
+            print(json.dumps(Soak(Path(scratch)).run(arguments.kills, rng)))

@@ -13,7 +13,8 @@ from turnmeter.errors import TurnmeterError
 from turnmeter.events.turns import Limit
 from turnmeter.report import Column, Finding, Report, Row, Table, Unit, counted, figure
 from turnmeter.store import Store
-from turnmeter.store.filter import name_is
+from turnmeter.store.filter import Grouping, label, name_is
+from turnmeter.store.sql import literal
 
 Verdict = Literal["passed", "failed", "unknown"]
 
@@ -28,7 +29,7 @@ _COLUMNS = [
     Column("result", "result"),
     Column("budget", "budget"),
     Column("covers", "covers"),
-    Column("turns", "turns", "count"),
+    Column("turns", "judged", "count"),
     Column("over", "over", "count"),
     Column("worst", "worst", absent="result"),
 ]
@@ -42,12 +43,17 @@ def check(store: Store, budgets: list[Budget]) -> tuple[Verdict, Report]:
         why = "".join(f" {gap.title}. {gap.evidence} {gap.fix}" for gap in gaps(Summary(store)))
         raise TurnmeterError(f"Run {store.filter.run} recorded no model call, so there is nothing to check.{why}")
     summary = Summary(store)
-    rows = [_judge(store, budget, limit, allowed) for budget in budgets for limit, allowed in budget.limits()]
+    rows = [
+        _judge(store, budget, among, limit, allowed)
+        for stated in budgets
+        for budget, among in _with_overrides(stated)
+        for limit, allowed in budget.limits()
+    ]
     failures = [*(_overspent(row) for row in rows if row["over"]), *_breaches(store, rows)]
     doubts = [*(_unmeasured(row) for row in rows if row["unknown"]), *gaps(summary), *_unanswered(summary)]
     if not failures and not any(row["turns"] for row in rows):
         raise TurnmeterError(
-            "No budget covers a recorded turn. Check the turn and agent names in the settings."
+            "No budget covers a recorded turn. Check the turn, agent and label names in the settings."
             if budgets
             else "There is no budget to check. Pass one such as --max-calls, or add [[budgets]] to the settings."
         )
@@ -62,8 +68,17 @@ def check(store: Store, budgets: list[Budget]) -> tuple[Verdict, Report]:
     )
 
 
-def _spending(budget: Budget) -> str:
+def _with_overrides(budget: Budget) -> Iterator[tuple[Budget, list[str] | str]]:
+    """Each set of limits, with the values that it leaves to others, or with the one that it is for."""
+    yield budget, list(budget.overrides or ())
+    for value in budget.overrides or ():
+        yield budget.for_value(value), value
+
+
+def _spending(budget: Budget, among: list[str] | str) -> str:
     turn = name_is("turn_name", budget.turn) if budget.turn else "parent_turn_id IS NULL"
+    if budget.per != "turn":
+        return _wide_spending(budget, among, turn)
     if budget.agent is None:
         return f"SELECT * FROM selected_turns WHERE {turn}"
     return f"""
@@ -72,9 +87,40 @@ def _spending(budget: Budget) -> str:
     """
 
 
-def _judge(store: Store, budget: Budget, limit: Limit, allowed: float) -> Row:
+def _wide_spending(budget: Budget, among: list[str] | str, turn: str) -> str:
+    """A row for each account, with its latest turn as the example."""
+    value = label(budget.label) if budget.label else {"session": "session_id", "run": "run_id", "all": "''"}[budget.per]
+    keys = [value, *["agent"] * bool(budget.agent), *([Grouping(budget.window).expression()] if budget.window else [])]
+    conditions = [f"{value} IS NOT NULL"]
+    if isinstance(among, str):
+        conditions.append(f"{value} = {literal(among)}")
+    else:
+        conditions += [f"{value} <> {literal(each)}" for each in among]
+    if budget.agent:
+        conditions.append(name_is("agent", budget.agent))
+    if budget.turn:
+        conditions.append(f"""event_id IN (
+            SELECT event_id
+            FROM (SELECT event_id, unnest(list_append(outer_turn_ids, turn_id)) AS member_of FROM selected_calls) AS m
+            WHERE member_of IN (SELECT turn_id FROM selected_turns WHERE {turn})
+        )""")
+    return f"""
+        SELECT
+            arg_max(turn_id, started_s) AS turn_id, count(CASE WHEN NOT embedding THEN 1 END) AS calls,
+            sum(input_tokens) AS input_tokens, sum(output_tokens) AS output_tokens, sum(cost_usd) AS cost_usd,
+            bool_or(usage_missing) AS usage_missing, bool_or(cost_missing) AS cost_missing,
+            (max(started_s + coalesce(duration_ms, 0) / 1000) - min(started_s)) * 1000 AS duration_ms
+        FROM (
+            SELECT *, {" || ',' || ".join(keys)} AS account FROM selected_calls WHERE {" AND ".join(conditions)}
+        ) AS spending
+        GROUP BY account
+    """
+
+
+def _judge(store: Store, budget: Budget, among: list[str] | str, limit: Limit, allowed: float) -> Row:
     spent, incomplete, unit = _MEASURES[limit]
-    measured = f"SELECT turn_id, {spent} AS spent, {incomplete} AS incomplete FROM ({_spending(budget)}) AS covered"
+    covered = _spending(budget, among)
+    measured = f"SELECT turn_id, {spent} AS spent, {incomplete} AS incomplete FROM ({covered}) AS covered"
     worst = store.query(f"""
         SELECT
             turn_id,
@@ -88,25 +134,32 @@ def _judge(store: Store, budget: Budget, limit: Limit, allowed: float) -> Row:
     """)
     first = worst[0] if worst else {"turns": 0, "overspent": 0, "unknown": 0, "spent": None}
     names = [f"{kind} {name}" for kind, name in (("turn", budget.turn), ("agent", budget.agent)) if name]
+    whose = budget.label or {"all": "total"}.get(budget.per, budget.per)
+    if budget.per != "turn":
+        scope = (
+            f"{whose} {among!r}" if isinstance(among, str) else "all calls" if budget.per == "all" else f"each {whose}"
+        )
+        names.insert(0, scope + (f", each {budget.window}" if budget.window else ""))
     return {
         "result": "over" if first["overspent"] else "unknown" if first["unknown"] else "ok" if worst else "no turns",
         "budget": f"max_{limit}={allowed:.15g}",
         "limit": limit,
         "allowed": allowed,
         "covers": ", ".join(names) or "every turn",
+        "noun": whose + (f"-{budget.window}" if budget.window else ""),
         "turns": first["turns"],
         "over": first["overspent"],
         "unknown": first["unknown"],
         "worst_spent": first["spent"],
         "worst": figure(first["spent"], unit, at_least=bool(first["unknown"])) if worst else None,
-        "turn_ids": [row["turn_id"] for row in worst[: first["overspent"]]],
+        "turn_ids": [row["turn_id"] for row in worst[: first["overspent"]] if row["turn_id"]],
     }
 
 
 def _overspent(row: Row) -> Finding:
     return Finding(
         rule="over_budget",
-        title=f"{counted(row['over'], 'turn')} went over {row['budget']}",
+        title=f"{counted(row['over'], row['noun'])} went over {row['budget']}",
         evidence=f"It covers {row['covers']} ({row['turns']:,} in this run). The worst spent {row['worst']}.",
         fix="Read the receipt for what was added, or raise the budget.",
         turn_ids=row["turn_ids"],
@@ -116,7 +169,7 @@ def _overspent(row: Row) -> Finding:
 def _unmeasured(row: Row) -> Finding:
     return Finding(
         rule="unmeasured",
-        title=f"{counted(row['unknown'], 'turn')} cannot be held to {row['budget']}",
+        title=f"{counted(row['unknown'], row['noun'])} cannot be held to {row['budget']}",
         evidence="A call reported no usage, or billed for something unpriced, so the total is only a lower bound.",
         fix="`turnmeter report cost` names what is missing, and the models that need [[prices]].",
     )

@@ -22,6 +22,8 @@ COMMANDS = {
     "turns": "List turns, by start, cost, time or calls.",
     "sessions": "List sessions, by start, cost, time or calls.",
     "sql": "Query the recorded data.",
+    "budgets": "List what each wide budget has spent and has left.",
+    "statement": "Print a month's bill for each tenant, as text or CSV.",
     "check": "Hold recorded turns against the budgets, for CI.",
     "compare": "Set two runs, labels or periods side by side.",
     "catalog": "Keep a tool catalog in git, weigh it and guard it.",

@@ -18,7 +18,7 @@ FORMATS = {
     "jsonl": f"FORMAT json, {_TIMES}",
 }
 # Where a spreadsheet would begin a formula: at a cell's start, or after what some locales take for its end.
-_FORMULA = literal(r"(^|[;\t\r\n])([\s\x22]*[=+@-])")
+FORMULA = r"(^|[;\t\r\n])([\s\x22]*[=+@-])"
 
 
 def write_table(store: Store, table: str, format: str, path: Path) -> int:
@@ -54,5 +54,5 @@ def _cell(name: str, kind: str) -> str:
     """An apostrophe tells a spreadsheet that what follows is text."""
     if kind == "VARCHAR" or kind.endswith("[]") or kind.startswith(("STRUCT", "MAP")):
         text = _quoted(name) if kind == "VARCHAR" else f"CAST(to_json({_quoted(name)}) AS VARCHAR)"
-        return rf"regexp_replace({text}, {_FORMULA}, '\1''\2', 'g')"
+        return rf"regexp_replace({text}, {literal(FORMULA)}, '\1''\2', 'g')"
     return _quoted(name)
