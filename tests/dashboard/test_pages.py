@@ -154,6 +154,13 @@ def test_a_row_leads_to_as_many_turns_as_it_counts():
             assert len(Page(href.replace("&amp;", "&")).turns) == int(turns), href
 
 
+def test_latency_and_stops_lead_to_the_slow_and_the_crashed_turn():
+    usual = [each for n in range(9) for each in (call(n, turn_id=f"t{n}"), turn(n, turn_id=f"t{n}"))]
+    write(*usual, call(turn_id="killed"), turn(turn_id="slow", duration_ms=9e4), turn(1, turn_id="bad", error_type="E"))
+    assert Page("/latency").turns[0] == "slow"
+    assert Page("/stops").turns[-2:] == ["bad", "killed"]
+
+
 def test_bars_dots_and_frames_lead_to_their_turns():
     write(
         call(0, turn_id="asks", agent="a", tool_calls=("find",), new_input_chars=400),

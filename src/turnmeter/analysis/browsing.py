@@ -5,12 +5,13 @@ from math import ceil
 from typing import NamedTuple
 
 from turnmeter.analysis import lists
-from turnmeter.analysis.overview import summarise
+from turnmeter.analysis.overview import nothing_found
+from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import CALLS, COST
 from turnmeter.analysis.topics.stops import ending
 from turnmeter.errors import TurnmeterError
 from turnmeter.report import Column, Report, Row, Table, counted
-from turnmeter.store import Grouping, Store
+from turnmeter.store import Filter, Grouping, Store
 from turnmeter.store.sql import bind, literal
 
 PAGE_ROWS = 50
@@ -50,13 +51,16 @@ class Place(NamedTuple):
 def turns(store: Store, place: Place, picks: Mapping[str, str]) -> Report:
     """A nested turn is listed only where it is picked by its own name or size."""
     store = store.where(store.filter, Grouping())
-    summary, endings = summarise(store), _endings(store)
+    endings = _endings(store.where(Filter()))
     conditions = [
         *_conditions(store, picks, endings),
         *["parent_turn_id IS NULL"] * picks.keys().isdisjoint({"name", "like"}),
     ]
     picked = f"selected_turns WHERE {' AND '.join(conditions)}"
-    count = store.query(f"SELECT count(*) AS n FROM {picked}")[0]["n"] if picks else summary.turn_counts["turns"]
+    if picks or store.filter.needs_facts:
+        count = store.query(f"SELECT count(*) AS n FROM {picked}")[0]["n"]
+    else:
+        count = Summary(store).turn_counts["turns"]
     # The ids first, so that only these rows are read whole.
     ids = [row["turn_id"] for row in store.query(f"SELECT turn_id FROM {picked} {place.clauses('turn_id')}")]
     whole = {row["turn_id"]: row for row in lists.turn_rows(store, f"turn_id IN {literal(tuple(ids))}", "started_s")}
@@ -64,12 +68,11 @@ def turns(store: Store, place: Place, picks: Mapping[str, str]) -> Report:
     columns = [lists.TURN, Column("turn_name", "name"), _AGENT, Column("labels", "labels", absent="turn_id"), _SESSION]
     columns = [column for column in columns if any(row[column.key] for row in rows)]
     table = Table("turns", "", [*columns, lists.ENDED, lists.BEGAN, CALLS, lists.TIME, COST], rows)
-    return _page(table, "turn", count, place, endings=sorted(endings))
+    return _page(store, table, "turn", count, place, endings=sorted(endings))
 
 
 def sessions(store: Store, place: Place) -> Report:
     """A session's figures are of the calls that pass the filter, and it ended as its last such turn did."""
-    summarise(store)
     rows = store.query(f"""
         SELECT * REPLACE (round(cost_usd, 9) AS cost_usd), count(*) OVER () AS n FROM sessions
         {place.clauses("session_id")}
@@ -86,10 +89,12 @@ def sessions(store: Store, place: Place) -> Report:
     columns = [_SESSION, _AGENT, Column("labels", "labels", absent="session_id")]
     columns = [column for column in columns if any(row[column.key] for row in rows)]
     columns += [lists.ENDED, lists.BEGAN, Column("turns", "turns", "count"), CALLS, lists.TIME, COST]
-    return _page(Table("sessions", "", columns, rows), "session", count, place)
+    return _page(store, Table("sessions", "", columns, rows), "session", count, place)
 
 
-def _page(table: Table, noun: str, count: int, place: Place, **figures: object) -> Report:
+def _page(store: Store, table: Table, noun: str, count: int, place: Place, **figures: object) -> Report:
+    if not count and store.is_empty():
+        raise nothing_found(store)
     pages = max(ceil(count / PAGE_ROWS), 1)
     if place.page > pages:
         raise TurnmeterError(f"There is no page {place.page:,}. The list has {counted(pages, 'page')}.")

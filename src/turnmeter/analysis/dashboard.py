@@ -18,6 +18,7 @@ from turnmeter.store import Filter, Grouping, Store
 from turnmeter.store.sql import literal
 
 _MOST_SESSIONS = 3
+_TURNS_BEHIND = {"latency": lists.slowest_turns, "stops": lists.failed_turns}
 
 
 def dashboard(store: Store, topics: Iterable[str] = (), receipts: int = 0) -> Dashboard:
@@ -56,7 +57,8 @@ def _overview(summary: Summary, topics: list[str]) -> Report:
 def _topic(summary: Summary, name: str) -> Report:
     whole = report_of(summary, [name], TOPICS[name].tables(summary))
     charts = TOPICS[name].charts(summary, whole.findings)
-    return _page(whole, name, [whole.title, *_period(whole)], *charts, *whole.tables)
+    turns = [_TURNS_BEHIND[name](summary)] if name in _TURNS_BEHIND else []
+    return _page(whole, name, [whole.title, *_period(whole)], *charts, *whole.tables, *turns)
 
 
 def _period(report: Report) -> list[str]:

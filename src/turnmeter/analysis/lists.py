@@ -20,6 +20,8 @@ ENDED = Column("ended_as", "ended", absent="started_at")
 TIME = Column("duration_ms", "time", "ms")
 
 _LATEST = 8  # as many as `notable_turns` has
+_TROUBLED = 5  # and `troubled_turns`
+_OF_TROUBLE = [TURN, Column("turn_name", "name"), ENDED, BEGAN, CALLS, TIME, COST]
 _OF_TURN = """
     turn_id, coalesce(turn_name, '(inferred)') AS turn_name, agent, started_at, calls, repeats, duration_ms,
     round(cost_usd, 9) AS cost_usd, cost_missing
@@ -55,11 +57,33 @@ def turn_rows(store: Store, where: str, order: str, limit: int | None = None) ->
         FROM selected_turns WHERE {where}
         ORDER BY {order}, turn_id {_limit(limit)}
     """)
-    for row in rows:
-        row["ending"] = ending(row)
-        row["ended_as"] = _outcome(row)
-        row["has_failed"] = row["last_failed"] or row["ending"] not in (None, "returned")
-    return rows
+    return list(map(_with_ending, rows))
+
+
+def slowest_turns(summary: Summary) -> Table:
+    return Table(
+        "slowest_turns", "The slowest turns", _OF_TROUBLE, _troubled(summary, "duration_ms > 0", "duration_ms")
+    )
+
+
+def failed_turns(summary: Summary) -> Table:
+    rows = _troubled(summary, "troubled", "started_s")
+    return Table("failed_turns", "The latest turns that did not end well", _OF_TROUBLE, rows)
+
+
+def _troubled(summary: Summary, where: str, order: str) -> list[Row]:
+    rows = summary.store.query(f"""
+        SELECT * EXCLUDE (slice, mix)
+            REPLACE (round(cost_usd, 9) AS cost_usd, coalesce(turn_name, '(inferred)') AS turn_name)
+        FROM troubled_turns WHERE {where} ORDER BY {order} DESC, turn_id LIMIT {_TROUBLED}
+    """)
+    return list(map(_with_ending, rows))
+
+
+def _with_ending(turn: Row) -> Row:
+    turn["ending"] = ending(turn)
+    has_failed = turn["last_failed"] or turn["ending"] not in (None, "returned")
+    return turn | {"ended_as": _outcome(turn), "has_failed": has_failed}
 
 
 def _outcome(turn: Row) -> str | None:

@@ -55,8 +55,9 @@ def labels(names: list[str]) -> list[str]:
 
 def tips(table: Table, rows: list[Row]) -> Spec:
     """Pointing at a mark shows its row of the table, and a click follows the row's link."""
-    cells = ([(column.label, cell(row, column)) for column in table.columns] for row in rows)
-    texts = ["<br>".join(f"{plain(key)}: <b>{plain(text)}</b>" for key, text in row if text != "-") for row in cells]
+    titled = [(plain(column.label), column) for column in table.columns]
+    cells = ([(title, cell(row, column)) for title, column in titled] for row in rows)
+    texts = ["<br>".join(f"{key}: <b>{plain(text)}</b>" for key, text in row if text != "-") for row in cells]
     return {"hovertext": texts, "hoverinfo": "text", "customdata": [row["href"] for row in rows]}
 
 

@@ -67,13 +67,16 @@ async function drawShown() {
 // A file holds every page, and shows the one that its address names. Each entry of the history keeps its own place.
 const pages = all(".page");
 
+const addressed = () => pages.find((page) => `#${page.id}` === location.hash) ?? pages[0];
+
 function rememberPlace(link) {
-  if (pages.length) history.replaceState({ y: scrollY, link: link ? all("a").indexOf(link) : history.state?.link }, "");
+  if (!pages.length || addressed().hidden) return; // the address changes a moment before the page
+  history.replaceState({ y: scrollY, link: link ? all("a").indexOf(link) : history.state?.link }, "");
 }
 
 function showPage(event) {
   if (!pages.length) return;
-  const current = pages.find((page) => `#${page.id}` === location.hash) ?? pages[0];
+  const current = addressed();
   for (const page of pages) page.hidden = page !== current;
   for (const link of all("nav a")) link.ariaCurrent = link.hash === `#${current.id}` ? "page" : null;
   document.title = `${current.querySelector("h1").textContent} · turnmeter`;
