@@ -107,7 +107,7 @@ class Events:
 
     def _version(self, name: str) -> str:
         inputs = sorted(source.version for source in self.record.sources if source.tag in WHOLE_TABLES[name])
-        return xxh3_64_hexdigest(" ".join([name, *inputs]).encode())
+        return xxh3_64_hexdigest(" ".join([self._files.manifest.code, name, *inputs]).encode())
 
     def _corrected_by(self, name: str) -> str:
         """When the events began that a table changes, and an id for each change."""

@@ -153,5 +153,6 @@ prefersDark.addEventListener("change", drawShown);
 root.style.colorScheme = storedTheme();
 if (pages.length) history.scrollRestoration = "manual";
 showPage();
-document.querySelector("nav [aria-current]")?.scrollIntoViewIfNeeded?.();
+const [nav, tab] = all("nav, nav [aria-current]");
+if (tab) nav.scrollLeft = tab.offsetLeft - nav.clientWidth / 2;
 drawShown();
