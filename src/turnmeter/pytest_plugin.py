@@ -66,7 +66,7 @@ class _Session:
                 hooks.install(self._directory)
                 writer.run_id = self._run()
                 undo.callback(hooks.uninstall)
-            undo.enter_context(_listening(Call, lambda call: None if call.embedding else on_call(call)))
+            undo.enter_context(writer.listening(Call, lambda call: None if call.embedding else on_call(call)))
             yield
 
     def _count(self, call: "Call") -> None:
@@ -148,36 +148,27 @@ def _lacks_usage(call: "Call") -> bool:
 
 
 @contextmanager
-def _listening(kind: type, hear: Callable[[Any], None]) -> Iterator[None]:
-    from turnmeter.recorder.live import writer
-
-    writer.listeners.append(listener := lambda event: hear(event) if isinstance(event, kind) else None)
-    try:
-        yield
-    finally:
-        writer.listeners.remove(listener)
-
-
-@contextmanager
 def _as_one_turn(name: str, marker: Any) -> Iterator[None]:
     """Async plugins run a test in a context of their own, so the turn is made visible to every context."""
     from turnmeter.api.turn import turn
     from turnmeter.billing import bill
     from turnmeter.events.calls import Call
     from turnmeter.events.turns import Breach
-    from turnmeter.recorder.context import current_scope, scope_finders
+    from turnmeter.recorder.context import current_scope, entered_everywhere
+    from turnmeter.recorder.live import writer
 
     if marker.args or not any(key.startswith("max_") for key in marker.kwargs):
         raise pytest.UsageError(f"{_MARKER} takes limits by name, such as max_calls=3")
     breaches: list[Breach] = []
     calls: list[Call] = []
-    with _listening(Breach, breaches.append), _listening(Call, calls.append), turn(name, **marker.kwargs) as opened:
-        turn_id, scope = opened.id, current_scope()
-        scope_finders.append(everywhere := lambda: scope)
-        try:
+    with (
+        writer.listening(Breach, breaches.append),
+        writer.listening(Call, calls.append),
+        turn(name, **marker.kwargs) as opened,
+    ):
+        turn_id = opened.id
+        with entered_everywhere(current_scope()):
             yield
-        finally:
-            scope_finders.remove(everywhere)
     if marker.kwargs.get("action") == "alert":
         return
     # A last call that overshoots is not refused, so nothing has been raised for it.

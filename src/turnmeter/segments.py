@@ -19,7 +19,7 @@ from turnmeter.locks import LOCK_FILE
 
 RUN_ID_VARIABLE = "TURNMETER_RUN_ID"
 NO_FOLLOW = getattr(os, "O_NOFOLLOW", 0)  # Windows lacks it, and lets few users make links
-SEGMENT_BYTES = 4 * 2**20  # small, because every reading parses each open segment again
+SEGMENT_BYTES = 4 * 2**20  # small, because every query parses each open segment again
 
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND
 _LOSS = "lost.{}.{}.{}.{}.{}"

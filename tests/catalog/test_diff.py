@@ -9,7 +9,7 @@ from support import shared
 from support.catalogs import STRING, as_json, catalog, client_tool, commit, obj, tool, write
 
 from turnmeter.catalog.gates.contract import changes
-from turnmeter.catalog.model import Catalog
+from turnmeter.catalog.model import ToolCatalog
 from turnmeter.catalog.prose import Protection, sentences
 from turnmeter.catalog.schema import rewritten, walk, without_unused_definitions
 from turnmeter.catalog.shapes import read_tools
@@ -19,7 +19,7 @@ NULL, INTEGER = {"type": "null"}, {"type": "integer"}
 
 
 def breaking(old, new, protect=()):
-    found = changes(Catalog(read_tools(old, "old")), Catalog(read_tools(new, "new")), Protection(list(protect)))
+    found = changes(ToolCatalog(read_tools(old, "old")), ToolCatalog(read_tools(new, "new")), Protection(list(protect)))
     return [change.key for change in found if change.breaking]
 
 

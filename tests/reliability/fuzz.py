@@ -37,7 +37,7 @@ from support.planted import MARKER, text
 from team.test_logs import LOG, as_json_lines
 from tools.test_elevenlabs_import import conversation
 
-from turnmeter.catalog import documents, shapes
+from turnmeter.catalog import parsing, shapes
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.lines import decode_line
 from turnmeter.otlp import protobuf
@@ -151,11 +151,11 @@ def recording(target):
         if not writer.recording:
             writer.start(sink="logging")
             writer._append = lambda event: True
-        writer.listeners[:] = [(events := []).append]
-        try:
-            target(choose)
-        finally:
-            recorder.wind_up()
+        with writer.listening(object, (events := []).append):
+            try:
+                target(choose)
+            finally:
+                recorder.wind_up()
         assert not writer._lost, "internal_error"
         for event in events:
             check(event)
@@ -269,13 +269,13 @@ def elevenlabs(choose):
 def catalog_samples():
     with_tools = [sent for _, sent, _ in exchanges() if b'"tools"' in sent]
     example = (ROOT / "examples/catalog/tools.yaml").read_bytes()
-    return [example, msgspec.json.encode(documents.parse(example, "a.yaml"))] * (1 + len(with_tools) // 2) + with_tools
+    return [example, msgspec.json.encode(parsing.parse(example, "a.yaml"))] * (1 + len(with_tools) // 2) + with_tools
 
 
 def catalogs(choose):
     with suppress(TurnmeterError):
         name = choose.one_of(["a.json", "a.yaml"])
-        shapes.read_tools(documents.parse(choose.body(choose.one_of(catalog_samples())), name), name)
+        shapes.read_tools(parsing.parse(choose.body(choose.one_of(catalog_samples())), name), name)
 
 
 TARGETS = {"http": http, "websocket": websocket} | {

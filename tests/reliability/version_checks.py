@@ -145,3 +145,10 @@ def test_run_report_and_serve():
         finally:
             server.terminate()
     assert sql("SELECT count(*) AS calls FROM calls") == [{"calls": totals["calls"] + 1}]
+
+
+def test_the_proxy(provider, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", provider.url + "/v1")
+    program = f"import openai; list(openai.OpenAI(api_key='key').chat.completions.create(**{ASK}, stream=True))"
+    command("run", "--proxy", "--", sys.executable, "-S", "-c", f"import sys; sys.path = {sys.path}; {program}")
+    assert sql("SELECT count(*) AS calls FROM calls") == [{"calls": 1}]

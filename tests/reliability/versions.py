@@ -28,6 +28,7 @@ ENVIRONMENTS = {
     "older": Environment("3.11", ["openai==1.40.0", "anthropic==0.34.0", "httpx<0.28", "urllib3<2"]),
     "3.12": Environment("3.12", ["openai", "anthropic", *INSTRUMENTORS]),
     "3.13": Environment("3.13", ["openai", "anthropic", *INSTRUMENTORS]),
+    "aider": Environment("3.11", ["aider-chat", "anthropic"]),  # which pins most of what it needs
     "lowest": Environment("3.11", ["openai", "anthropic"], "lowest-direct"),
 }
 
@@ -39,7 +40,7 @@ def passes(environment, folder):
     python = folder / "bin" / "python"
     install = ["pip", "install", "--quiet", "--python", python]
     uv("venv", "--quiet", "--no-python-downloads", "--python", environment.python, folder)
-    uv(*install, "--resolution", environment.resolution, "--editable", ROOT)
+    uv(*install, "--resolution", environment.resolution, "--editable", f"{ROOT}[proxy]")
     (folder / "ours.txt").write_text(uv("pip", "freeze", "--quiet", "--exclude-editable", "--python", python))
     kept = ["--constraint", "ours.txt"] if environment.resolution != "highest" else []
     uv(*install, *kept, *TOOLS, *environment.packages)

@@ -10,9 +10,9 @@ from turnmeter.events.deliveries import DeliveryUpdate
 from turnmeter.recorder.clock import timestamp
 from turnmeter.recorder.context import current_scope
 from turnmeter.recorder.live import recorder, writer
+from turnmeter.recorder.mail.inbox_checks import taking_turn
 from turnmeter.recorder.mail.inboxes import Inbox, Message, delivery_id
 from turnmeter.recorder.mail.names import agent_name
-from turnmeter.recorder.mail.readings import taking_turn
 from turnmeter.recorder.mail.texts import Fingerprint
 from turnmeter.recorder.process import new_id
 from turnmeter.recorder.recent import Recent

@@ -15,7 +15,7 @@ from turnmeter.catalog.gates.drift import drift
 from turnmeter.catalog.gates.handlers import read_handlers
 from turnmeter.catalog.gates.parity import parity, unstated_responses
 from turnmeter.catalog.ledger import FILE_NAME, read_ledger
-from turnmeter.catalog.model import Catalog, Tool, distinct
+from turnmeter.catalog.model import Tool, ToolCatalog, distinct
 from turnmeter.catalog.outcome import Outcome, Problem
 from turnmeter.catalog.prose import Protection
 from turnmeter.catalog.settings import Guarded, Settings, home
@@ -88,7 +88,7 @@ class Check:
             )
         return self._outcome(strict)
 
-    def _tools(self, catalog: Catalog, profile: str | None) -> list[Tool]:
+    def _tools(self, catalog: ToolCatalog, profile: str | None) -> list[Tool]:
         return self._settings.profile_tools(catalog, profile) if profile else distinct(catalog.tools)
 
     def _record(self, gate: str, profile: str | None, found: Iterable[Problem]) -> None:
@@ -103,7 +103,7 @@ class Check:
             raise TurnmeterError("a baseline is a git revision, so the catalog must be a file or a folder")
         old, new = path_catalog(self._folder / self._source, revision), self._catalog
         if only:
-            old, new = Catalog(self._tools(old, only)), Catalog(self._tools(new, only))
+            old, new = ToolCatalog(self._tools(old, only)), ToolCatalog(self._tools(new, only))
         found = changes(old, new, Protection(self._settings.protect))
         self._record("contract", only, unaccepted(found, new, self._ledger, self._accept))
 

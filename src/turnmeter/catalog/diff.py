@@ -7,7 +7,7 @@ from msgspec.structs import asdict
 from turnmeter.catalog.documents import Json
 from turnmeter.catalog.gates.contract import Change, changes
 from turnmeter.catalog.ledger import FILE_NAME, Ledger, read_ledger
-from turnmeter.catalog.model import Catalog, Tool
+from turnmeter.catalog.model import Tool, ToolCatalog
 from turnmeter.catalog.outcome import Outcome, Problem
 from turnmeter.catalog.prose import Protection, plain, sentences
 from turnmeter.catalog.schema import parameter_descriptions
@@ -20,7 +20,7 @@ from turnmeter.report import Column, Report, Table, counted
 ACCEPT_HINT = f"If a change is meant, run again with --accept REASON and commit {FILE_NAME}."
 
 
-def unaccepted(found: list[Change], new: Catalog, ledger: Ledger, reason: str | None) -> list[Problem]:
+def unaccepted(found: list[Change], new: ToolCatalog, ledger: Ledger, reason: str | None) -> list[Problem]:
     """The breaking changes that are not on record. A reason puts them there."""
     breaking = [change for change in found if change.breaking and change.key not in ledger.accepted]
     if reason and breaking:
@@ -32,7 +32,7 @@ def unaccepted(found: list[Change], new: Catalog, ledger: Ledger, reason: str | 
 
 
 def diff(
-    old: Catalog, new: Catalog, settings: Settings, *, accept: str | None = None, everything: bool = True
+    old: ToolCatalog, new: ToolCatalog, settings: Settings, *, accept: str | None = None, everything: bool = True
 ) -> Outcome:
     if not old.tools:
         raise TurnmeterError("the old catalog has no tools, so there is no contract to hold")

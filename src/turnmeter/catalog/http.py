@@ -7,7 +7,8 @@ from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
-from turnmeter.catalog.documents import MAX_BYTES, parse
+from turnmeter.catalog.documents import MAX_BYTES
+from turnmeter.catalog.parsing import parse
 from turnmeter.errors import TurnmeterError
 
 if TYPE_CHECKING:

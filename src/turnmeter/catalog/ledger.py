@@ -6,7 +6,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from turnmeter.catalog.documents import indented, parse, read_bytes, write_text
+from turnmeter.catalog.documents import indented, read_bytes, write_text
+from turnmeter.catalog.parsing import parse
 from turnmeter.catalog.settings import home
 from turnmeter.errors import TurnmeterError
 

@@ -38,7 +38,7 @@ class Tool(Struct, kw_only=True):
         return bool(self.definition.get("expects_response")) or not self.is_client_tool
 
 
-class Catalog(Struct):
+class ToolCatalog(Struct):
     tools: list[Tool]
     profiles: dict[str, list[Tool]] = {}  # the agents that the source itself knows of
     prompt: str = ""  # the system prompt, where the source has one; never written

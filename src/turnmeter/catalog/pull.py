@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from turnmeter.catalog.documents import compact, indented, spaced, write_text
-from turnmeter.catalog.model import Catalog
+from turnmeter.catalog.model import ToolCatalog
 from turnmeter.catalog.secrets import placeholders, redacted
 from turnmeter.catalog.sources.folder import INDEX, Index, files_on_disk, is_catalog_file, read_index
 from turnmeter.catalog.sources.git import files_at
@@ -19,7 +19,7 @@ from turnmeter.report import Column, Report, Table, counted
 _RESERVED = re.compile(r"(?i)con|prn|aux|nul|com\d|lpt\d|_index|turnmeter-catalog")
 
 
-def pull(catalog: Catalog, folder: Path) -> Report:
+def pull(catalog: ToolCatalog, folder: Path) -> Report:
     names = [tool.name for tool in catalog.tools]
     definitions = [redacted(tool) for tool in catalog.tools]
     files = {

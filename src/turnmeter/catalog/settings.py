@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from turnmeter.catalog.model import Catalog, Tool, distinct
+from turnmeter.catalog.model import Tool, ToolCatalog, distinct
 from turnmeter.errors import TurnmeterError
 from turnmeter.settings import section, settings_file
 
@@ -36,7 +36,7 @@ class Settings(Guarded, kw_only=True):
     headers: dict[str, dict[str, str]] = {}
     profiles: dict[str, Profile] = {}
 
-    def profile_tools(self, catalog: Catalog, name: str) -> list[Tool]:
+    def profile_tools(self, catalog: ToolCatalog, name: str) -> list[Tool]:
         """The tools of a profile that these settings define, or else that the source does."""
         if name not in self.profiles and name not in catalog.profiles:
             known = ", ".join({**self.profiles, **catalog.profiles}) or "none"
@@ -48,7 +48,7 @@ class Settings(Guarded, kw_only=True):
         excluded = {tool.name for tool in _matching(tools, profile.exclude)}
         return distinct([tool for tool in tools if tool.name not in excluded])
 
-    def unmatched(self, catalog: Catalog, name: str) -> list[str]:
+    def unmatched(self, catalog: ToolCatalog, name: str) -> list[str]:
         """What a profile lists that is no tool of the catalog."""
         names = {tool.name for tool in catalog.tools}
         patterns = self.profiles.get(name, Profile()).tools or []

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from turnmeter.catalog import elevenlabs_shape as elevenlabs
 from turnmeter.catalog.documents import Json
-from turnmeter.catalog.elevenlabs import shape as elevenlabs
 from turnmeter.catalog.model import Tool
 from turnmeter.catalog.schema import rewritten, validate, walk
 from turnmeter.errors import TurnmeterError

@@ -6,7 +6,7 @@ import msgspec
 
 from turnmeter.catalog.documents import Json, compact, decode, read_bytes
 from turnmeter.catalog.ledger import read_ledger
-from turnmeter.catalog.model import Catalog, Tool
+from turnmeter.catalog.model import Tool, ToolCatalog
 from turnmeter.catalog.outcome import Outcome
 from turnmeter.catalog.prose import Protection, texts
 from turnmeter.catalog.settings import Settings, home
@@ -37,7 +37,7 @@ _COLUMNS = [
 ]
 
 
-def weigh(catalog: Catalog, settings: Settings, *, exact: bool = False, top: int | None = None) -> Outcome:
+def weigh(catalog: ToolCatalog, settings: Settings, *, exact: bool = False, top: int | None = None) -> Outcome:
     """`top` cuts the report's lists short; the figures always hold everything."""
     rendering = rendering_for(settings.model, catalog.tools)
     loaded = [tool for tool in catalog.tools if not tool.deferred]

@@ -10,7 +10,7 @@ from turnmeter.recorder import prefixes
 from turnmeter.recorder.clock import ms_between
 from turnmeter.recorder.conversations import Conversations
 from turnmeter.recorder.endpoints import DOUBTED_REPLY_BYTES, Doubt, Endpoints
-from turnmeter.recorder.hops.hosted import HostedCalls
+from turnmeter.recorder.hosted_calls import HostedCalls
 from turnmeter.recorder.late_bills import LateBills
 from turnmeter.recorder.process import warn_once
 from turnmeter.recorder.prompts import opening_of

@@ -21,7 +21,9 @@ CATALOG_FILE_VARIABLE = "TURNMETER_CATALOG_FILE"
 _MAX_CATALOGS = 256
 
 
-class Catalog:
+class CatalogDigest:
+    """The sizes and fingerprints of a request's tools."""
+
     def __init__(self, tools: list[Tool] | None) -> None:
         """None for tools that could not be read."""
         in_prompt = [tool.definition for tool in tools or () if not tool.deferred]
@@ -37,23 +39,23 @@ class Catalog:
         self.written_in = -1  # the number of the segment
 
 
-NO_TOOLS, UNKNOWN_TOOLS = Catalog([]), Catalog(None)
+NO_TOOLS, UNKNOWN_TOOLS = CatalogDigest([]), CatalogDigest(None)
 
 
 class Catalogs:
     def __init__(self, writer: Writer, clock: Clock) -> None:
         self._writer, self._clock = writer, clock
-        self._known: Recent[int, Catalog] = Recent(_MAX_CATALOGS)
+        self._known: Recent[int, CatalogDigest] = Recent(_MAX_CATALOGS)
         self._dumped: set[tuple[int, str | None]] = set()
         self._dump_path = os.environ.get(CATALOG_FILE_VARIABLE)
 
-    def of(self, request: Request, agent: str | None) -> Catalog:
+    def of(self, request: Request, agent: str | None) -> CatalogDigest:
         if request.unread:
             return UNKNOWN_TOOLS
         fingerprint = request.tools_digest or xxh3_64_intdigest(request.tools)
         if (catalog := self._known.get(fingerprint)) is None:
             try:
-                catalog = self._known[fingerprint] = Catalog(read_tools(request.tools))
+                catalog = self._known[fingerprint] = CatalogDigest(read_tools(request.tools))
             except UNREADABLE:  # such as a description cut in the middle of an emoji
                 return UNKNOWN_TOOLS
         if self._dump_path and catalog.count and (fingerprint, agent) not in self._dumped:
@@ -63,7 +65,7 @@ class Catalogs:
                 file.write(encode({"api": request.dialect or request.api, "agent": agent, "tools": tools}) + b"\n")
         return catalog
 
-    def written_id(self, catalog: Catalog) -> str | None:
+    def written_id(self, catalog: CatalogDigest) -> str | None:
         if catalog.written_in != self._writer.segment_number:
             catalog.id, catalog.written_in = new_id(), self._writer.segment_number
             event = events.Catalog(started_at=self._clock.timestamp(), catalog_id=catalog.id, tools=catalog.tools)

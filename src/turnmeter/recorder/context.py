@@ -3,7 +3,7 @@
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
@@ -17,10 +17,6 @@ from turnmeter.recorder.steps import Step
 from turnmeter.recorder.turns import Turn
 from turnmeter.wire.routes import Route
 
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from turnmeter.recorder.dialogs import Dialog
-
 # A task that outlives its turn stays in it this long. Any longer, and it is a worker that the turn happened to start.
 LINGER_SECONDS = 60.0
 _JUST_FAILED_SECONDS = 1.0
@@ -28,15 +24,14 @@ _JUST_FAILED_SECONDS = 1.0
 # The turn that was last at work here, for which requester, its call, and `Caller.entry`.
 Trail = tuple[Turn | None, Hashable, Step | None, FrameType | None]
 NO_TRAIL: Trail = (None, None, None, None)
-NOWHERE = Scope(recorder.turns.none, None, None)  # hides every scope, those that finders know included
+NOWHERE = Scope(recorder.turns.none, None, None)  # hides every scope, a framework's own included
 
 scope_variable: ContextVar[Scope | None] = ContextVar("turnmeter.scope", default=None)
 requester: ContextVar[Hashable] = ContextVar("turnmeter.requester", default=None)
 trail: ContextVar[Trail] = ContextVar("turnmeter.trail", default=NO_TRAIL)
-running_dialog: ContextVar["Dialog | None"] = ContextVar("turnmeter.dialog", default=None)
-# For frameworks that keep their own context, such as LangChain.
-scope_finders: list[Callable[[], Scope | None]] = []
+in_dialog: ContextVar[bool] = ContextVar("turnmeter.in_dialog", default=False)
 
+_everywhere: Scope | None = None
 _command_at = float("-inf")
 
 
@@ -69,7 +64,7 @@ def begin(
     """Begin a call that the running code is about to send. Raises only `BudgetExceeded`."""
     _, _, last, entry = trail.get()
     caller = Caller(current_scope(), worker, requester.get(), last, _command_at, entry)
-    caller.in_dialog = running_dialog.get() is not None
+    caller.in_dialog = in_dialog.get()
     try:
         return recorder.begin(route, host, headers, body, caller)
     except BudgetExceeded:
@@ -91,7 +86,9 @@ def current_scope() -> Scope | None:
     scope = scope_variable.get()
     if scope is NOWHERE:
         return None
-    for find in scope_finders:
+    if _everywhere:
+        scope = innermost(scope, _everywhere)
+    for find in recorder.libraries.current_scopes:
         scope = innermost(scope, find())
     while scope and _is_over(scope):
         scope = scope.outer
@@ -119,6 +116,17 @@ def entered(scope: Scope) -> Iterator[None]:
         yield
     finally:
         scope_variable.reset(token)
+
+
+@contextmanager
+def entered_everywhere(scope: Scope | None) -> Iterator[None]:
+    """Like `entered`, for every thread and task of the process."""
+    global _everywhere
+    outer, _everywhere = _everywhere, scope
+    try:
+        yield
+    finally:
+        _everywhere = outer
 
 
 @contextmanager

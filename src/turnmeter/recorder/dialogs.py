@@ -3,14 +3,17 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
-from turnmeter.recorder.context import NOWHERE, current_scope, entered, running_dialog, scope_variable
+from turnmeter.recorder.context import NOWHERE, current_scope, entered, in_dialog, scope_variable
 from turnmeter.recorder.live import recorder, writer
 from turnmeter.recorder.process import new_id
 from turnmeter.recorder.scopes import Rejected, Scope
 from turnmeter.recorder.waits import Stage, Wait
 
 _UNANSWERED_SECONDS = 5.0  # any later, and what the agent says is no answer to it
+
+running_dialog: ContextVar["Dialog | None"] = ContextVar("turnmeter.dialog", default=None)
 
 
 class Dialog:
@@ -42,12 +45,13 @@ class Dialog:
     @contextmanager
     def listening(self) -> Iterator[None]:
         """Around the start of tasks that serve every turn, and so must not inherit one."""
-        token = running_dialog.set(self)
+        tokens = running_dialog.set(self), in_dialog.set(True)
         try:
             with entered(self.outer or NOWHERE):
                 yield
         finally:
-            running_dialog.reset(token)
+            running_dialog.reset(tokens[0])
+            in_dialog.reset(tokens[1])
 
 
 class Exchange:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from xxhash import xxh32_intdigest
 
-from turnmeter.recorder.catalogs import Catalog
+from turnmeter.recorder.catalogs import CatalogDigest
 from turnmeter.recorder.prompts import DIGEST_BYTES, Prompt
 from turnmeter.recorder.steps import Step
 from turnmeter.recorder.turns import Turns
@@ -119,10 +119,10 @@ def _sealed(entry: bytes, seal: bytes) -> bytes:
     return (int.from_bytes(entry) ^ int.from_bytes(seal)).to_bytes(len(seal))
 
 
-def _catalog_like(catalog: Catalog, entry: _Entry) -> Catalog:
+def _catalog_like(catalog: CatalogDigest, entry: _Entry) -> CatalogDigest:
     if entry.tools_in_order == catalog.in_order & _LOW:
         return catalog
-    other = Catalog(None)
+    other = CatalogDigest(None)
     other.in_order = -1
     other.in_any_order = catalog.in_any_order if entry.tools_in_any_order == catalog.in_any_order & _LOW else -1
     return other

@@ -43,6 +43,7 @@ class Library(Struct, frozen=True, kw_only=True):
     answer_tools: tuple[str, ...] = ()  # prefixes of the tools through which it takes a structured answer
     acceptances: tuple[str, ...] = ()  # how the result opens when it has accepted one
     read_marks: Callable[[Mapping[str, str]], Marks | None] | None = None
+    current_scope: Callable[[], Scope | None] | None = None  # if it keeps a context of its own, in place of Python's
 
 
 class Libraries:
@@ -54,6 +55,7 @@ class Libraries:
         self.openings: tuple[str, ...] = ()
         self.answer_tools: tuple[str, ...] = ()
         self.acceptances: tuple[str, ...] = ()
+        self.current_scopes: tuple[Callable[[], Scope | None], ...] = ()
 
     def add(self, *libraries: Library) -> None:
         for library in libraries:
@@ -63,6 +65,7 @@ class Libraries:
                 self.openings += tuple(opening for layer in library.layers for opening in layer.openings)
                 self.answer_tools += library.answer_tools
                 self.acceptances += library.acceptances
+                self.current_scopes += (library.current_scope,) if library.current_scope else ()
 
     def vouch_for(self, headers: Mapping[str, str]) -> bool:
         user_agent = headers.get("user-agent", "")

@@ -5,7 +5,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 from turnmeter.budgets import BudgetExceeded
 from turnmeter.recorder.attempts import Attempt
-from turnmeter.recorder.context import current_scope, requester, running_dialog, trail
+from turnmeter.recorder.context import current_scope, requester, trail
+from turnmeter.recorder.dialogs import running_dialog
 from turnmeter.recorder.live import recorder, writer
 from turnmeter.recorder.process import new_id
 from turnmeter.recorder.prompts import prompt_of

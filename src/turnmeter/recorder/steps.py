@@ -5,7 +5,7 @@ from collections.abc import Collection, Hashable
 from msgspec import Struct
 
 from turnmeter.events.calls import CacheBreak
-from turnmeter.recorder.catalogs import Catalog
+from turnmeter.recorder.catalogs import CatalogDigest
 from turnmeter.recorder.turns import Turn
 
 Prefix = tuple[CacheBreak | None, int | None, int]  # the break, the rewritten message, and the characters kept
@@ -16,7 +16,7 @@ class Step(Struct, gc=False, eq=False):
     forced_tool: str | None
     structured: bool
     follows: str | None
-    catalog: Catalog
+    catalog: CatalogDigest
     system: bytes
     system_chars: int
     history: bytes | None  # dropped once it is answered, or a long turn's memory would grow with its square

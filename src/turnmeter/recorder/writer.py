@@ -4,10 +4,11 @@ import errno
 import os
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from threading import RLock
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from turnmeter import notes, segments
 from turnmeter.events.base import Event
@@ -15,6 +16,8 @@ from turnmeter.events.turns import Gap
 from turnmeter.recorder.clock import Clock
 from turnmeter.recorder.process import new_event_id, warn_once
 from turnmeter.recorder.sinks import FileSink, LoggingSink, Sink, StreamSink
+
+E = TypeVar("E", bound=Event)
 
 STREAMS = {"stdout": 1, "stderr": 2}
 
@@ -44,9 +47,9 @@ class Writer:
         self._clock, self._lock = clock, lock
         self.recording = False
         self.run_id = ""
-        self.listeners: list[Callable[[Event], None]] = []
         self.follower: Follower | None = None
         self.segment_number = 0  # changes whenever what was written before may be read apart from what follows
+        self._listeners: tuple[Callable[[Event], None], ...] = ()
         self._root = Path()
         self._sink, self._is_file = Sink(), False
         self._has_opened = False
@@ -105,8 +108,22 @@ class Writer:
             self.lose(self._blocked or "write_failed")
         if self.follower:
             self.follower.wrote(event, written and self._is_file)
-        for listener in self.listeners:
+        for listener in self._listeners:
             listener(event)
+
+    @contextmanager
+    def listening(self, kind: type[E], hear: Callable[[E], None]) -> Iterator[None]:
+        """Hand over each event of this kind as it is written, until the block ends."""
+
+        def listener(event: Event) -> None:
+            if isinstance(event, kind):
+                hear(event)
+
+        self._listeners += (listener,)
+        try:
+            yield
+        finally:
+            self._listeners = tuple(each for each in self._listeners if each is not listener)
 
     def lose(self, reason: str) -> None:
         with self._lock:

@@ -7,10 +7,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from turnmeter.catalog.documents import Json, parse
+from turnmeter.catalog.documents import Json
 from turnmeter.catalog.export import export
 from turnmeter.catalog.http import Api
 from turnmeter.catalog.model import Tool
+from turnmeter.catalog.parsing import parse
 from turnmeter.catalog.providers import PROVIDERS
 from turnmeter.errors import TurnmeterError
 

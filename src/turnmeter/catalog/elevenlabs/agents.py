@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from turnmeter.catalog.documents import Json
 from turnmeter.catalog.elevenlabs.client import ElevenLabs
-from turnmeter.catalog.elevenlabs.shape import field, snake
-from turnmeter.catalog.model import Catalog, Tool
+from turnmeter.catalog.elevenlabs_shape import field, snake
+from turnmeter.catalog.model import Tool, ToolCatalog
 from turnmeter.catalog.shapes import read_tools
 from turnmeter.errors import TurnmeterError
 
@@ -38,7 +38,7 @@ def _declared(node: Any, *keys: str) -> Iterator[Any]:
                 yield from _declared(value, *keys)
 
 
-def agent_catalog(agent: Json, origin: str, stored: Lookup | None = None, served: Lookup | None = None) -> Catalog:
+def agent_catalog(agent: Json, origin: str, stored: Lookup | None = None, served: Lookup | None = None) -> ToolCatalog:
     scope = [field(agent, "conversation_config"), field(agent, "workflow")]
     inline = list(_declared(scope, "tools", "built_in_tools"))
     ids = [*_declared(scope, *_TOOL_IDS), *(field(tool, "tool_id") for tool in inline if not field(tool, "name"))]
@@ -54,15 +54,15 @@ def agent_catalog(agent: Json, origin: str, stored: Lookup | None = None, served
     tools += [tool for id_ in dict.fromkeys(servers) for tool in served(id_)] if served else []
     names = {tool.name for tool in tools}
     prompt = field(agent, "conversation_config", "agent", "prompt", "prompt")
-    return Catalog(tools + [tool for tool in written if tool.name not in names], prompt=str(prompt or ""))
+    return ToolCatalog(tools + [tool for tool in written if tool.name not in names], prompt=str(prompt or ""))
 
 
-def live_catalog(agent_id: str) -> Catalog:
+def live_catalog(agent_id: str) -> ToolCatalog:
     """One agent's tools or, with no id, the whole workspace's."""
     origin = f"elevenlabs:{agent_id}"
     with closing(ElevenLabs()) as api:
         if not agent_id:
-            return Catalog(read_tools(list(api.items("/v1/convai/tools", "tools")), origin))
+            return ToolCatalog(read_tools(list(api.items("/v1/convai/tools", "tools")), origin))
         agent = api.get(f"/v1/convai/agents/{quote(agent_id, safe='')}")
         listed = {
             str(tool.get("id")): tool for tool in api.items("/v1/convai/tools", "tools", used_by_agent_id=agent_id)
@@ -80,7 +80,7 @@ def live_catalog(agent_id: str) -> Catalog:
         return agent_catalog(agent, origin, stored, served)
 
 
-def project_catalog(names: list[str], read: Callable[[str], tuple[Any, str]]) -> Catalog:
+def project_catalog(names: list[str], read: Callable[[str], tuple[Any, str]]) -> ToolCatalog:
     """A folder of the ElevenLabs CLI, in which each agent is a profile. `read` gives a document and its origin."""
     configs = {name: read_tools(*read(name)) for name in names if name.startswith("tool_configs/")}
     entries = field(read("tools.json")[0], "tools") if "tools.json" in names else None
@@ -88,7 +88,7 @@ def project_catalog(names: list[str], read: Callable[[str], tuple[Any, str]]) ->
         str(field(entry, "id")): str(field(entry, "config")).replace("\\", "/").removeprefix("./")
         for entry in (entries if isinstance(entries, list) else [])
     }
-    catalog = Catalog([tool for tools in configs.values() for tool in tools])
+    catalog = ToolCatalog([tool for tools in configs.values() for tool in tools])
     for name in names:
         if not name.startswith("agent_configs/"):
             continue

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from turnmeter.catalog.gates.alternatives import TooComplex
 from turnmeter.catalog.gates.schemas import Difference, differences
-from turnmeter.catalog.model import Catalog, Tool
+from turnmeter.catalog.model import Tool, ToolCatalog
 from turnmeter.catalog.prose import Protection, texts
 from turnmeter.errors import TurnmeterError
 
@@ -43,7 +43,7 @@ class Change(Struct, frozen=True):
         return f"{self.rule} {self.place} {self.detail}".strip()
 
 
-def changes(old: Catalog, new: Catalog, protection: Protection) -> list[Change]:
+def changes(old: ToolCatalog, new: ToolCatalog, protection: Protection) -> list[Change]:
     before, after = ({tool.name: tool for tool in catalog.tools} for catalog in (old, new))
     found = [Change("tool-removed", name) for name in before if name not in after]
     for name, tool in after.items():

@@ -13,7 +13,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from turnmeter.catalog.documents import MAX_BYTES, decode, parse, read_bytes
+from turnmeter.catalog.documents import MAX_BYTES, decode, read_bytes
+from turnmeter.catalog.parsing import parse
 from turnmeter.catalog.sources import commands
 from turnmeter.errors import TurnmeterError
 

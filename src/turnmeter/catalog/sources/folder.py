@@ -7,10 +7,11 @@ import msgspec
 from msgspec import Struct
 
 from turnmeter.catalog import ledger
-from turnmeter.catalog.documents import MAX_BYTES, TOO_LARGE, parse, read_bytes
+from turnmeter.catalog.documents import MAX_BYTES, TOO_LARGE, read_bytes
 from turnmeter.catalog.elevenlabs import agents
-from turnmeter.catalog.elevenlabs.shape import field
-from turnmeter.catalog.model import Catalog
+from turnmeter.catalog.elevenlabs_shape import field
+from turnmeter.catalog.model import ToolCatalog
+from turnmeter.catalog.parsing import parse
 from turnmeter.catalog.shapes import read_tools
 from turnmeter.errors import TurnmeterError
 
@@ -57,13 +58,13 @@ def read_index(data: bytes, origin: str) -> Index:
     return index
 
 
-def document_catalog(document: Any, origin: str) -> Catalog:
+def document_catalog(document: Any, origin: str) -> ToolCatalog:
     if agents.is_agent(document):
         return agents.agent_catalog(document, origin)
-    return Catalog(read_tools(document, origin))
+    return ToolCatalog(read_tools(document, origin))
 
 
-def path_catalog(path: Path, revision: str | None = None) -> Catalog:
+def path_catalog(path: Path, revision: str | None = None) -> ToolCatalog:
     if revision:
         from turnmeter.catalog.sources.git import files_at
 
@@ -95,4 +96,4 @@ def path_catalog(path: Path, revision: str | None = None) -> Catalog:
     tools.sort(key=lambda tool: position.get(tool.name, len(position)))
     named = {tool.name: tool for tool in tools}
     profiles = {profile: [named[name] for name in names if name in named] for profile, names in index.profiles.items()}
-    return Catalog(tools, profiles)
+    return ToolCatalog(tools, profiles)

@@ -3,9 +3,10 @@
 import sys
 from pathlib import Path
 
-from turnmeter.catalog.documents import MAX_BYTES, parse
+from turnmeter.catalog.documents import MAX_BYTES
 from turnmeter.catalog.elevenlabs.agents import live_catalog
-from turnmeter.catalog.model import Catalog, distinct
+from turnmeter.catalog.model import ToolCatalog, distinct
+from turnmeter.catalog.parsing import parse
 from turnmeter.catalog.settings import Settings, home
 from turnmeter.catalog.sources.folder import document_catalog, path_catalog
 from turnmeter.errors import TurnmeterError
@@ -24,7 +25,7 @@ def located(source: str | None, settings: Settings) -> tuple[str, Path]:
     return settings.source, home()
 
 
-def load(source: str | None, settings: Settings, profile: str | None = None, *, in_diff: bool = False) -> Catalog:
+def load(source: str | None, settings: Settings, profile: str | None = None, *, in_diff: bool = False) -> ToolCatalog:
     """A source's catalog, or the part that one profile declares. In a diff, missing tools are a result, not a fault."""
     catalog = read_source(*located(source, settings), settings)
     if profile is None:
@@ -32,13 +33,13 @@ def load(source: str | None, settings: Settings, profile: str | None = None, *, 
     elif not in_diff and (unmatched := settings.unmatched(catalog, profile)):
         raise TurnmeterError(f"the profile {profile!r} lists {unmatched[0]!r}, which matches no tool")
     else:
-        catalog = Catalog(settings.profile_tools(catalog, profile), prompt=catalog.prompt)
+        catalog = ToolCatalog(settings.profile_tools(catalog, profile), prompt=catalog.prompt)
     if not catalog.tools and not in_diff:
         raise TurnmeterError("the catalog has no tools")
     return catalog
 
 
-def read_source(source: str, folder: Path, settings: Settings) -> Catalog:
+def read_source(source: str, folder: Path, settings: Settings) -> ToolCatalog:
     scheme, colon, rest = source.partition(":")
     match scheme.lower() + colon:
         case "-":

@@ -10,7 +10,7 @@ from typing import Any
 
 from turnmeter.catalog.documents import MAX_BYTES, TOO_LARGE, Json, checked, compact
 from turnmeter.catalog.http import TIMEOUT_S, host
-from turnmeter.catalog.model import Catalog
+from turnmeter.catalog.model import ToolCatalog
 from turnmeter.catalog.shapes import MAX_TOOLS, read_tools
 from turnmeter.catalog.sources.commands import words
 from turnmeter.errors import TurnmeterError
@@ -24,13 +24,13 @@ except ImportError:
     raise TurnmeterError("reading a live MCP server needs its SDK: pip install 'mcp>=2'") from None
 
 
-def stdio_catalog(command: str, folder: Path) -> Catalog:
+def stdio_catalog(command: str, folder: Path) -> ToolCatalog:
     program, *arguments = words(command)
     server = StdioServerParameters(command=program, args=arguments, env=dict(os.environ), cwd=folder)
     return _catalog(server, {}, f"stdio:{program}")
 
 
-def http_catalog(url: str, headers: dict[str, str]) -> Catalog:
+def http_catalog(url: str, headers: dict[str, str]) -> ToolCatalog:
     try:
         headers = {name: Template(value).substitute(os.environ).strip() for name, value in headers.items()}
     except (KeyError, ValueError) as error:
@@ -38,7 +38,7 @@ def http_catalog(url: str, headers: dict[str, str]) -> Catalog:
     return _catalog(url, headers, host(url))
 
 
-def _catalog(server: StdioServerParameters | str, headers: dict[str, str], origin: str) -> Catalog:
+def _catalog(server: StdioServerParameters | str, headers: dict[str, str], origin: str) -> ToolCatalog:
     logging.getLogger("mcp").addHandler(logging.NullHandler())  # its tracebacks would repeat the error below
     try:
         listed = asyncio.run(asyncio.wait_for(_list(server, headers, origin), TIMEOUT_S))
@@ -51,7 +51,7 @@ def _catalog(server: StdioServerParameters | str, headers: dict[str, str], origi
         # Other errors can quote the URL or a header.
         reason = repr(str(error)) if isinstance(error, MCPError | FileNotFoundError) else type(error).__name__
         raise TurnmeterError(f"{origin}: the MCP server did not list its tools: {reason}") from None
-    return Catalog(read_tools(checked(listed, origin), origin))
+    return ToolCatalog(read_tools(checked(listed, origin), origin))
 
 
 async def _list(server: StdioServerParameters | str, headers: dict[str, str], origin: str) -> list[Any]:

@@ -3,8 +3,9 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from turnmeter.catalog.documents import parse, read_bytes
-from turnmeter.catalog.model import Catalog, Tool
+from turnmeter.catalog.documents import read_bytes
+from turnmeter.catalog.model import Tool, ToolCatalog
+from turnmeter.catalog.parsing import parse
 from turnmeter.catalog.shapes import read_tools
 from turnmeter.catalog.sources import commands
 from turnmeter.errors import TurnmeterError
@@ -13,7 +14,7 @@ from turnmeter.launch import environment
 _STDERR = 2  # stdout is for our own result
 
 
-def program_catalog(command: str, folder: Path) -> Catalog:
+def program_catalog(command: str, folder: Path) -> ToolCatalog:
     """Each named agent becomes a profile. A tool that an agent rewords as it runs counts as first sent."""
     origin = f"run:{commands.words(command)[0]}"
     with TemporaryDirectory() as scratch:
@@ -28,4 +29,4 @@ def program_catalog(command: str, folder: Path) -> Catalog:
         for tool in read_tools(request["tools"], origin):
             agents.setdefault(request["agent"], {}).setdefault(tool.name, tool)
     profiles = {agent: list(tools.values()) for agent, tools in agents.items() if agent}
-    return Catalog([tool for tools in agents.values() for tool in tools.values()], profiles)
+    return ToolCatalog([tool for tools in agents.values() for tool in tools.values()], profiles)

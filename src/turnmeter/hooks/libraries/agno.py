@@ -4,8 +4,8 @@ import re
 from types import ModuleType
 from typing import Any
 
+from turnmeter.hooks.libraries.retry_layers import before_backoff
 from turnmeter.hooks.patches import around, before, runs
-from turnmeter.hooks.retry_layers import before_backoff
 from turnmeter.recorder.libraries import Layer, Library
 from turnmeter.recorder.mail.names import agent_name
 from turnmeter.recorder.regions import Region, framework_region

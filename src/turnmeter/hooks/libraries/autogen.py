@@ -11,9 +11,9 @@ from turnmeter.hooks.patches import around, before, runs
 from turnmeter.recorder.context import entered
 from turnmeter.recorder.libraries import Library
 from turnmeter.recorder.live import recorder
+from turnmeter.recorder.mail.inbox_checks import taking_turn
 from turnmeter.recorder.mail.inboxes import Inbox, Message, new_message
 from turnmeter.recorder.mail.names import agent_name
-from turnmeter.recorder.mail.readings import taking_turn
 from turnmeter.recorder.process import new_id
 from turnmeter.recorder.recent import Recent
 from turnmeter.recorder.regions import Region, framework_region

@@ -3,8 +3,8 @@
 from importlib import import_module
 from types import ModuleType
 
+from turnmeter.hooks.libraries.retry_layers import before_backoff, before_wrapping
 from turnmeter.hooks.patches import before
-from turnmeter.hooks.retry_layers import before_backoff, before_wrapping
 from turnmeter.recorder.libraries import Layer, Library
 
 

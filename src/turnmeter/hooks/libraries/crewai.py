@@ -5,8 +5,8 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from turnmeter.hooks.libraries.retry_layers import before_wrapping
 from turnmeter.hooks.patches import around, before, reject_next, runs, summarises
-from turnmeter.hooks.retry_layers import before_wrapping
 from turnmeter.recorder.libraries import Layer, Library
 from turnmeter.recorder.mail.names import agent_name
 from turnmeter.recorder.regions import Region, framework_region

@@ -8,9 +8,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from turnmeter.hooks.budgeted import Changes
+from turnmeter.hooks.libraries.retry_layers import before_backoff, before_wrapping
 from turnmeter.hooks.patches import before, patch, runs, tolerant
 from turnmeter.hooks.plain_requests import begin_plain
-from turnmeter.hooks.retry_layers import before_backoff, before_wrapping
 from turnmeter.hooks.taps import AsyncTap, SyncTap, Tap, tapping, tapping_async
 from turnmeter.recorder.attempts import Attempt
 from turnmeter.recorder.libraries import Layer, Library

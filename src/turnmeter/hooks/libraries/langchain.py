@@ -14,9 +14,9 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from turnmeter.hooks.libraries.langgraph_mail import AgentRun, messages_of
+from turnmeter.hooks.libraries.retry_layers import before_backoff, before_wrapping
 from turnmeter.hooks.patches import around, before, reject_next, summarises, undo, warn_changed
-from turnmeter.hooks.retry_layers import before_backoff, before_wrapping
-from turnmeter.recorder.context import current_scope, entered, innermost, scope_finders
+from turnmeter.recorder.context import current_scope, entered, innermost
 from turnmeter.recorder.libraries import Layer, Library
 from turnmeter.recorder.mail.names import agent_name
 from turnmeter.recorder.recent import Recent
@@ -127,9 +127,8 @@ def _hook(context: ModuleType) -> None:
     # A config may be pickled, for a process that has no turnmeter. The copy gets a handler that does nothing.
     handler = type("TurnmeterHandler", (_Handler, base), {"__reduce__": lambda _: (base, ())})()
     context.register_configure_hook(ContextVar("turnmeter.langchain", default=handler), True)
-    scope_finders.append(_find_scope)
     undo.append(partial(context._configure_hooks.remove, context._configure_hooks[-1]))
-    undo.append(partial(scope_finders.remove, _find_scope))
+    undo.append(_runs.clear)
 
 
 def _hook_structured_output(factory: ModuleType) -> None:
@@ -205,5 +204,6 @@ LIBRARY = Library(
             (f"{_MIDDLEWARE}.model_fallback",),
         ),
     ),
+    current_scope=_find_scope,
     acceptances=("Returning structured response",),
 )

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from turnmeter.hooks.libraries.retry_layers import before_backoff
 from turnmeter.hooks.patches import Function, patch
-from turnmeter.hooks.retry_layers import before_backoff
 from turnmeter.recorder.libraries import Layer, Library
 
 

@@ -8,9 +8,9 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from turnmeter.recorder.live import recorder
+from turnmeter.recorder.mail.inbox_checks import watch
 from turnmeter.recorder.mail.inboxes import MAX_DELIVERIES, Inbox, Message
 from turnmeter.recorder.mail.names import agent_name
-from turnmeter.recorder.mail.readings import watch
 from turnmeter.recorder.mail.texts import Fingerprint
 from turnmeter.recorder.process import new_id
 from turnmeter.recorder.recent import Recent

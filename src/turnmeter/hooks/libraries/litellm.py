@@ -7,8 +7,8 @@ from types import ModuleType
 from typing import Any
 
 from turnmeter.budgets import BudgetExceeded
+from turnmeter.hooks.libraries.retry_layers import before_backoff, before_wrapping
 from turnmeter.hooks.patches import around, before
-from turnmeter.hooks.retry_layers import before_backoff, before_wrapping
 from turnmeter.recorder.context import repeat_refusal
 from turnmeter.recorder.libraries import Layer, Library
 from turnmeter.recorder.live import writer

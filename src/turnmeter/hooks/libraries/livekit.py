@@ -10,8 +10,8 @@ from types import ModuleType
 from typing import Any
 
 from turnmeter.budgets import BudgetExceeded
+from turnmeter.hooks.libraries.retry_layers import before_backoff, before_wrapping
 from turnmeter.hooks.patches import Function, around, before, patch, reject_next, summarises, tolerant
-from turnmeter.hooks.retry_layers import before_backoff, before_wrapping
 from turnmeter.recorder.context import current_scope, entered, scope_variable
 from turnmeter.recorder.dialogs import Dialog, Exchange, monotonic_at, running_exchange
 from turnmeter.recorder.libraries import Layer, Library

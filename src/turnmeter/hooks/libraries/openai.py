@@ -1,6 +1,6 @@
 """OpenAI's SDK."""
 
-from turnmeter.hooks.retry_layers import hook_stainless
+from turnmeter.hooks.libraries.retry_layers import hook_stainless
 from turnmeter.recorder.libraries import Layer, Library
 
 LIBRARY = Library(

@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 from turnmeter.hooks.patches import warn_changed
 from turnmeter.recorder.context import current_scope
 from turnmeter.recorder.live import recorder
+from turnmeter.recorder.mail.inbox_checks import watch
 from turnmeter.recorder.mail.inboxes import Inbox, new_message
 from turnmeter.recorder.mail.names import agent_name
-from turnmeter.recorder.mail.readings import watch
 from turnmeter.recorder.process import new_id
 from turnmeter.recorder.scopes import Scope
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from turnmeter.events.hops import TOOL_ERROR
 from turnmeter.hooks.patches import Function, around, before, patch, tolerant
-from turnmeter.recorder.context import NOWHERE, entered, running_dialog
-from turnmeter.recorder.dialogs import Dialog, Exchange, monotonic_at, running_exchange, running_scope
+from turnmeter.recorder.context import NOWHERE, entered
+from turnmeter.recorder.dialogs import Dialog, Exchange, monotonic_at, running_dialog, running_exchange, running_scope
 from turnmeter.recorder.libraries import Layer, Library
 from turnmeter.recorder.mail.names import agent_name
 from turnmeter.recorder.process import derived_id

@@ -4,8 +4,8 @@ from types import ModuleType
 from typing import Any
 
 from turnmeter.budgets import BudgetExceeded
+from turnmeter.hooks.libraries.retry_layers import before_backoff, pass_on
 from turnmeter.hooks.patches import before
-from turnmeter.hooks.retry_layers import before_backoff, pass_on
 from turnmeter.recorder.libraries import Layer, Library
 
 

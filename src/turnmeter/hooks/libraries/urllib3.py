@@ -23,14 +23,14 @@ class _Tap:
 
     def __init__(self, attempt: Attempt, response: Any) -> None:
         self.attempt = attempt
-        self.reading = False
+        self.is_reading = False
         self._decodes: bool | None = None
         attempt.respond(response.status, response.headers, None)
         reading(attempt.reservation, False)
 
     @contextmanager
     def one_read(self) -> Iterator[None]:
-        self.reading = True
+        self.is_reading = True
         reading(self.attempt.reservation, True)
         try:
             yield
@@ -38,7 +38,7 @@ class _Tap:
             self.attempt.fail(error)
             raise
         finally:
-            self.reading = False
+            self.is_reading = False
             reading(self.attempt.reservation, False)
 
     def feed(self, response: Any, chunk: bytes | None, decodes: bool | None) -> None:
@@ -144,7 +144,7 @@ def _read_chunked(original: Function) -> Function:
 def _before_close(response: Any) -> None:
     """Also reached when the response is collected."""
     tap = getattr(response, _TAP, None)
-    if tap and not tap.reading:  # or urllib3 is closing a broken stream, and is about to raise
+    if tap and not tap.is_reading:  # or urllib3 is closing a broken stream, and is about to raise
         tap.attempt.cancel()
 
 

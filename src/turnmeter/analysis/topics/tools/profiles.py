@@ -4,7 +4,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from turnmeter.analysis.summary import Summary
-from turnmeter.catalog.model import Catalog, Tool
+from turnmeter.catalog.model import Tool, ToolCatalog
 from turnmeter.catalog.settings import Settings, read_settings
 from turnmeter.report import Row
 
@@ -67,7 +67,7 @@ def profile_rows(profiles: list[str], served: list[Audience]) -> list[Row]:
 
 def _expected(settings: Settings, names: set[str]) -> dict[str, set[str]]:
     """Which of the tools seen in traffic belong to each profile. A report opens no catalog source."""
-    seen = Catalog(
+    seen = ToolCatalog(
         [
             Tool(name=name, description="", parameters={}, shape="", definition={}, listed=None, origin="")
             for name in names

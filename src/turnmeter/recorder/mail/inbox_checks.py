@@ -16,7 +16,7 @@ from turnmeter.recorder.turns import Turn
 from turnmeter.wire.request import SYSTEM, TOOL_RESULT, USER
 
 
-class _Reading(NamedTuple):
+class _Check(NamedTuple):
     team: str
     batch: int | None
     offered: list[Entry]
@@ -52,7 +52,7 @@ def _observe(inbox: Inbox, prompt: Prompt, call: Call) -> Callable[[Call], None]
         inbox.recorder.writer.internal_error(error)
         return None
     whole_prompt = bool(sizes) and not call.server_history
-    return partial(_settle, inbox, _Reading(inbox.team, inbox.batch, inbox.offered, matches, offsets, whole_prompt))
+    return partial(_settle, inbox, _Check(inbox.team, inbox.batch, inbox.offered, matches, offsets, whole_prompt))
 
 
 def _itemise(call: Call, prompt: Prompt, matches: list[Match], sizes: list[int]) -> None:
@@ -74,24 +74,22 @@ def _itemise(call: Call, prompt: Prompt, matches: list[Match], sizes: list[int])
                 call.history_chars -= moved
 
 
-def _settle(inbox: Inbox, reading: _Reading, event: Call) -> None:
+def _settle(inbox: Inbox, check: _Check, event: Call) -> None:
     """A failed attempt showed the model nothing, so its retry is no further appearance."""
     if event.outcome == "ok" or (event.outcome == "cancelled" and (event.reply_chars or event.tool_calls)):
         with inbox.recorder.lock:
-            for match in reading.matches:
-                match.entry.learn("shown" if match.whole else "partial", reading.batch)
-            for entry in reading.offered:
-                entry.learn(
-                    "dropped" if reading.whole_prompt and entry.message.text.chars else "unknown", reading.batch
-                )
-        for appearance in _appearances(event, reading):
+            for match in check.matches:
+                match.entry.learn("shown" if match.whole else "partial", check.batch)
+            for entry in check.offered:
+                entry.learn("dropped" if check.whole_prompt and entry.message.text.chars else "unknown", check.batch)
+        for appearance in _appearances(event, check):
             inbox.recorder.writer.write(appearance)
 
 
-def _appearances(call: Call, reading: _Reading) -> Iterator[Appearance]:
+def _appearances(call: Call, check: _Check) -> Iterator[Appearance]:
     """The provider's count is shared out by size, and its cached part is the start of the prompt."""
     input_tokens = call.usage.input_tokens if call.usage else None
-    end = reading.offsets[-1]
+    end = check.offsets[-1]
     per_char = (input_tokens or 0) / max(end, 1)
     if call.media_count or call.server_history:  # some of the input has no size here
         per_char = min(per_char, 1 / CHARS_PER_TOKEN)
@@ -99,18 +97,18 @@ def _appearances(call: Call, reading: _Reading) -> Iterator[Appearance]:
     cached_to = end - ((input_tokens or 0) - cache_read) / per_char if cache_read and per_char else 0
 
     sums: dict[str, list[float]] = {}
-    for entry, number, at, chars, _ in reading.matches:
+    for entry, number, at, chars, _ in check.matches:
         each = sums.setdefault(entry.message.sender, [0, 0, 0])
         each[0] += 1
         each[1] += chars
-        if (reach := cached_to - reading.offsets[number] - at) > 0:
+        if (reach := cached_to - check.offsets[number] - at) > 0:
             each[2] += min(reach, chars)
     for sender, (count, size, cached) in sums.items():
         yield Appearance(
             **call.turn_fields(),
             started_at=call.started_at,
             call_event_id=call.event_id,
-            team=reading.team,
+            team=check.team,
             sender=sender,
             count=int(count),
             tokens=None if input_tokens is None else round(size * per_char, 3),
