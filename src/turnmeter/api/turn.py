@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Hashable, Mapping
-from functools import wraps
+from functools import lru_cache, wraps
 from types import TracebackType
 from typing import Any, TypeVar, cast
 
@@ -57,8 +57,8 @@ class turn:
         has_limit = (max_calls, max_tokens, max_usd, max_seconds) != (None,) * 4
         if not has_limit and (per, window, warn_at) != (None,) * 3:
             raise TypeError("per, window and warn_at need a limit such as max_usd; a label so named goes in labels={}")
-        if more_labels:
-            _refuse_stray_settings(more_labels, has_limit)
+        for key, value in more_labels.items():
+            _refuse_stray_setting(key, isinstance(value, int | float), has_limit)
         given = {**(labels or {}), **more_labels}
         if len(given) > MAX_LABELS:
             raise ValueError(f"a turn takes at most {MAX_LABELS} labels")
@@ -182,17 +182,14 @@ class turn:
         return cast(F, wraps(function)(in_region(function, open_region)))
 
 
-def _refuse_stray_settings(keywords: Mapping[str, object], has_limit: bool) -> None:
-    for key, value in keywords.items():
-        if (
-            re.fullmatch(_ALWAYS_ASTRAY, key)
-            or (isinstance(value, int | float) and re.fullmatch(_ASTRAY_NUMBER, key))
-            or (has_limit and re.fullmatch(_ASTRAY_BESIDE_LIMIT, key))
-        ):
-            raise TypeError(
-                f"{key} is no budget setting; they are max_calls, max_tokens, max_usd, max_seconds, per, window,"
-                f" action and warn_at. If it is a label, pass labels={{{key!r}: ...}}"
-            )
+@lru_cache(maxsize=256)
+def _refuse_stray_setting(key: str, is_number: bool, has_limit: bool) -> None:
+    patterns = [_ALWAYS_ASTRAY, *[_ASTRAY_NUMBER] * is_number, *[_ASTRAY_BESIDE_LIMIT] * has_limit]
+    if any(re.fullmatch(pattern, key) for pattern in patterns):
+        raise TypeError(
+            f"{key} is no budget setting; they are max_calls, max_tokens, max_usd, max_seconds, per, window, action"
+            f" and warn_at. If it is a label, pass labels={{{key!r}: ...}}"
+        )
 
 
 def _enclosing(scope: Scope | None, name: str | None) -> Scope | None:

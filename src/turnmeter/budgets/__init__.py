@@ -2,9 +2,8 @@
 
 import math
 import os
-import re
 from fnmatch import fnmatchcase
-from typing import Literal, get_args
+from typing import Literal
 
 import msgspec
 from msgspec.structs import replace
@@ -30,9 +29,9 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     max_seconds: float | None = None
 
     def __post_init__(self) -> None:
-        if not self.limits():
+        if not (limits := self.limits()):
             raise ValueError("a budget needs one of max_calls, max_tokens, max_usd and max_seconds")
-        for limit, allowed in self.limits():
+        for limit, allowed in limits:
             if not 0 <= allowed < math.inf:
                 raise ValueError(f"max_{limit} must be zero or more, not {allowed}")
 
@@ -59,11 +58,12 @@ class Budget(Limits, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.action not in get_args(Action):
+        if self.action not in ("stop", "answer", "alert"):
             raise ValueError(f"action must be 'stop', 'answer' or 'alert', not {self.action!r}")
-        if self.per not in ("turn", "session", "run", "all") and not re.fullmatch(r"label:\S(.*\S)?", str(self.per)):
+        kind, _, label = str(self.per).partition(":")
+        if self.per not in ("turn", "session", "run", "all") and not (kind == "label" and label == label.strip() != ""):
             raise ValueError(f"per must be 'turn', 'session', 'run', 'all' or 'label:KEY', not {self.per!r}")
-        if self.window not in (None, *get_args(Window)):
+        if self.window not in (None, "hour", "day", "month"):
             raise ValueError(f"window must be 'hour', 'day' or 'month', not {self.window!r}")
         if self.window and self.per == "turn":
             raise ValueError("a window needs a per that is wider than a turn, such as 'all' or 'label:tenant'")

@@ -22,6 +22,11 @@ _SET_UP = """
     PRAGMA wal_autocheckpoint = 0;
     CREATE TABLE IF NOT EXISTS accounts (key TEXT PRIMARY KEY, balance BLOB NOT NULL, expires REAL) WITHOUT ROWID;
 """
+_WRITE = """
+    INSERT INTO accounts VALUES (?, ?, ?)
+    ON CONFLICT (key) DO UPDATE SET balance = excluded.balance, expires = excluded.expires
+"""
+_STUCK_SECONDS = 0.5
 _SWEEP_SECONDS = 3600
 _LOG_BYTES = 2 * 2**20
 _encode, _decode = msgpack.Encoder().encode, msgpack.Decoder(Balance).decode
@@ -34,7 +39,7 @@ class SqliteStore:
         self._path = root / FILE_NAME
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
-        self._version: object = None
+        self._blocked: tuple[object, float] | None = None  # at which version of the data, and since when
         self._next_sweep = 0.0
 
     def _open(self) -> sqlite3.Connection:
@@ -59,7 +64,7 @@ class SqliteStore:
             granted = _post(entries, balances, now)
             for entry, balance in zip(entries, balances, strict=True):
                 row = entry.key, _encode(balance), now + entry.keep_seconds if entry.keep_seconds else None
-                connection.execute("REPLACE INTO accounts VALUES (?, ?, ?)", row)
+                connection.execute(_WRITE, row)
         return granted, balances
 
     def _begin(self, connection: sqlite3.Connection) -> None:
@@ -67,10 +72,13 @@ class SqliteStore:
         try:
             connection.execute("BEGIN IMMEDIATE")
         except sqlite3.OperationalError:
-            before, self._version = self._version, connection.execute("PRAGMA data_version").fetchone()
-            if self._version != before:
+            version = connection.execute("PRAGMA data_version").fetchone()
+            if self._blocked is None or self._blocked[0] != version:
+                self._blocked = version, time.monotonic()
+            if time.monotonic() - self._blocked[1] < _STUCK_SECONDS:
                 raise Busy from None
             raise
+        self._blocked = None
 
     def _read(self, key: str) -> Balance | None:
         row = self._open().execute("SELECT balance FROM accounts WHERE key = ?", (key,)).fetchone()

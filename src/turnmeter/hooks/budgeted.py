@@ -5,7 +5,9 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from typing import Any
 
+from turnmeter.events.calls import Call
 from turnmeter.recorder.attempts import Attempt
+from turnmeter.recorder.recent import Recent
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,6 +15,9 @@ if TYPE_CHECKING:
 
 # Tells `turnmeter proxy`, which may be on the way and share the store, in which accounts the call is already counted.
 COUNTED_HEADER = "turnmeter-counted"
+
+Origin = tuple[str, str | None, int | None]  # scheme, host and port
+_first_calls: Recent[Origin, Call] = Recent(64)
 
 
 def clear(attempt: Attempt) -> None:
@@ -34,19 +39,28 @@ class Changes:
     """To the request of a call that has been cleared."""
 
     def __init__(self, attempt: Attempt) -> None:
-        self._request, self._reservation = attempt.request, attempt.reservation
+        self._call, self._request, self._reservation = attempt.call, attempt.request, attempt.reservation
         # A tool that the request names is the form of its answer.
         self.wants_body = bool(self._reservation and self._reservation.is_last) and self._request.forced_tool is None
 
-    def to(self, scheme: str, headers: Any, body: Any) -> tuple[dict[Any, Any], Any] | None:
-        """The headers and the body to send, or None if they stay. The proxy speaks only plain HTTP."""
-        marks = self._reservation.marks() if self._reservation and scheme == "http" else None
-        answering = self.body(headers, body)
+    def to(self, origin: Origin, headers: Any, body: Any) -> tuple[dict[Any, Any], Any] | None:
+        """The headers and the body to send, or None if they stay."""
+        marks = self._reservation.marks() if self._reservation and self._may_be_proxy(origin) else None
+        answering = self.body(headers, body) if self.wants_body else None
         if not (marks or answering):
             return None
         dropped = (COUNTED_HEADER, "content-length") if answering else (COUNTED_HEADER,)
         amended = {name: value for name, value in dict(headers).items() if _text(name).lower() not in dropped}
         return amended | ({COUNTED_HEADER: " ".join(marks)} if marks else {}), answering or body
+
+    def _may_be_proxy(self, origin: Origin) -> bool:
+        """It speaks only plain HTTP, and signs its replies."""
+        if origin[0] != "http":
+            return False
+        first = _first_calls.get(origin)
+        if first is None or (first.status is None and first.duration_ms is not None):
+            first = _first_calls[origin] = self._call
+        return first.status is None or first.proxy_event_id is not None
 
     def body(self, headers: Any, body: Any) -> bytes | None:
         """With tool use off, if this call is the last. A body that is signed cannot be changed."""

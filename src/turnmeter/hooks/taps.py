@@ -65,12 +65,14 @@ class AsyncTap(Tap):
 
 def tapping(begin: Begin, attach: Attach, tap: type[Tap], amend: Amend) -> Callable[[Function], Function]:
     def make(original: Function) -> Function:
+        amending = tolerant(amend, original.__module__)
+
         def send(transport: Any, request: Any) -> Any:
             if (attempt := begin(request, this_thread())) is None:
                 return original(transport, request)
             if attempt.reservation:
                 clear(attempt)
-                request = tolerant(amend, type(request).__module__, request)(request, Changes(attempt))
+                request = amending(request, Changes(attempt)) or request
             try:
                 response = original(transport, request)
             except BaseException as error:
@@ -88,12 +90,14 @@ def tapping(begin: Begin, attach: Attach, tap: type[Tap], amend: Amend) -> Calla
 
 def tapping_async(begin: Begin, attach: Attach, tap: type[Tap], amend: Amend) -> Callable[[Function], Function]:
     def make(original: Function) -> Function:
+        amending = tolerant(amend, original.__module__)
+
         async def send(transport: Any, request: Any) -> Any:
             if (attempt := begin(request, this_task())) is None:
                 return await original(transport, request)
             if attempt.reservation:
                 await clear_async(attempt)
-                request = tolerant(amend, type(request).__module__, request)(request, Changes(attempt))
+                request = amending(request, Changes(attempt)) or request
             try:
                 response = await original(transport, request)
             except BaseException as error:

@@ -40,7 +40,8 @@ def _begin(session: Any, method: str, target: Any, options: dict[str, Any]) -> A
 def _amend(session: Any, target: Any, options: dict[str, Any], changes: Changes) -> None:
     is_json = options.get("json") is not None
     body = session.json_serialize(options["json"]) if is_json and changes.wants_body else options.get("data")
-    if changed := changes.to(session._build_url(target).scheme, options.get("headers") or {}, body):
+    url = session._build_url(target)
+    if changed := changes.to((url.scheme, url.host, url.port), options.get("headers") or {}, body):
         options["headers"], data = changed
         if data is not body:
             options["data"], options["json"] = data, None

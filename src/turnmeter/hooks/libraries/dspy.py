@@ -33,7 +33,8 @@ def _begin(request: Any, worker: Hashable) -> Attempt | None:
 
 
 def _amend(request: Any, changes: Changes) -> Any:
-    changed = changes.to(request.url.partition(":")[0], request.headers, request.body)
+    url = urlsplit(request.url)
+    changed = changes.to((url.scheme, url.hostname, url.port), request.headers, request.body)
     return replace(request, headers=list(changed[0].items()), body=changed[1]) if changed else request
 
 

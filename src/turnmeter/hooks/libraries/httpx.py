@@ -30,8 +30,8 @@ def _begin(request: Any, worker: Hashable) -> Attempt | None:
 
 def _amend(request: Any, changes: Changes) -> Any:
     """A copy, since the SDK may send its own again."""
-    body = getattr(request, "_content", None)
-    if not (changed := changes.to(request.url.scheme, request.headers.raw, body)):
+    url, body = request.url, getattr(request, "_content", None)
+    if not (changed := changes.to((url.scheme, url.host, url.port), request.headers.raw, body)):
         return request
     headers, new_body = changed
     content = {"stream": request.stream} if new_body is body else {"content": new_body}

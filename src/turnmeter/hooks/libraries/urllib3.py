@@ -60,7 +60,8 @@ def _urlopen(original: Function, tapped: type[Any]) -> Function:
         attempt = begin_plain(route, host, headers, body, this_thread()) if route else None
         if attempt and attempt.reservation:
             clear(attempt)
-            headers, body = Changes(attempt).to(pool.scheme, headers or pool.headers, body) or (headers, body)
+            changed = Changes(attempt).to((pool.scheme, pool.host, pool.port), headers or pool.headers, body)
+            headers, body = changed or (headers, body)
         _sending.set(attempt)
         try:
             response = original(pool, method, url, body, headers, *args, **kwargs)

@@ -45,7 +45,7 @@ def note_overspending(turn: Turn, ledger: Ledger, agent: str | None) -> None:
 
 def warn(alerts: Alerts, account: Account, before: Amount, after: Amount) -> None:
     """Only one addition takes an account past a share of its limit, so only one process tells of it."""
-    for budget in account.budgets:
+    for budget in account.budgets if before != after else ():
         for limit, allowed in budget.limits() if (share := budget.warning_share) else ():
             if limit != "seconds" and in_units(before, limit) < round(share * allowed, 9) <= in_units(after, limit):
                 whose = f" for {key}" if (key := account.wide_key) else ""

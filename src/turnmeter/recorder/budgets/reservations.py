@@ -40,6 +40,7 @@ class Reservation:
         self._prompt_chars, self._model, self._began = prompt_chars, call.model, self._now()
         self._count: Amount = (int(not call.embedding), 0, 0)
         self._priced = any(ledger.budget.max_usd is not None for ledger in ledgers)
+        self._spender = turn.id, turn.name, agent
         self._cover(ledgers)
 
     def _cover(self, ledgers: list[Ledger]) -> None:
@@ -116,13 +117,14 @@ class Reservation:
 
     def _is_known_to_wait(self) -> bool:
         """A call is refused for a shared account only on the store's own word, since it may have been reset."""
-        now = self._now()
-        return not self._is_clear([each for each in self._ledgers if not each.account.key]) or any(
-            now - each.account.answered_at < _POLL_SECONDS
-            and each.is_reserved(self._call.embedding)
-            and not each.reached(now, self._call.embedding)
-            for each in self._ledgers
-        )
+        now, embedding = self._now(), self._call.embedding
+        for ledger in self._ledgers:
+            if not ledger.account.key:
+                if not self._is_clear([ledger]):
+                    return True
+            elif now - ledger.account.answered_at < _POLL_SECONDS and ledger.is_reserved(embedding):
+                return not ledger.reached(now, embedding)
+        return False
 
     def _is_clear(self, ledgers: list[Ledger]) -> bool:
         now, embedding = self._now(), self._call.embedding
@@ -148,7 +150,7 @@ class Reservation:
 
     def _sign(self, account: Account) -> None:
         account.budgets = tuple([ledger.budget for ledger in self._accounts[account]])
-        account.spender = self._turn.id, self._turn.name, self._agent
+        account.spender = self._spender
 
     def _next_hold(self) -> Amount:
         if self._estimate == NOTHING:
@@ -168,13 +170,14 @@ class Reservation:
         self.granted, self._hold = True, self._next_hold() if hold is None else hold
         if self.holds:
             self._enforcer.holding.add(self)
+        for account in self._accounts:
+            self._sign(account)
         self._add(self._count, self._hold)
 
     def _add(self, spent: Amount, held: Amount = NOTHING) -> None:
         for account in self._accounts:
             before = account.unsent
             account.unsent, account.held = plus(before, spent), plus(account.held, held)
-            self._sign(account)
             if account.key:
                 self._enforcer.shared.watch(account)
             else:
@@ -183,6 +186,8 @@ class Reservation:
     def release(self, spent: Amount = NOTHING) -> None:
         """In one step, so that nobody finds room between the two."""
         self._enforcer.holding.discard(self)
+        for account in self._accounts:
+            account.spender = self._spender
         hold, advance, self._hold, self._advance = self._hold, self._advance, NOTHING, NOTHING
         self._add(minus(spent, advance), minus(NOTHING, hold))
 
