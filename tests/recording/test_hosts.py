@@ -179,11 +179,9 @@ def test_a_program_with_only_urllib_is_told_of():
 def test_a_dollar_budget_has_the_real_rates_in_an_environment_with_no_prices(provider):
     source = """
         import turnmeter
-        try:
-            with turnmeter.turn(max_usd=1, max_calls=2):
-                call(); call(); call()
-        except turnmeter.BudgetExceeded as stop:
-            print(stop.receipt.cost_usd)
+        with turnmeter.turn(max_usd=1) as opened:
+            call(); call()
+        print(opened.spent.usd)
         assert not {"genai_prices", "pydantic"} & sys.modules.keys()
     """
     done = run(bare_python(), write_program(source)[1])
@@ -233,8 +231,8 @@ def test_temporals_sandbox_neither_fails_a_turn_nor_stops_recording(launcher):
         class Answer:
             @workflow.run
             async def run(self) -> None:
-                with turnmeter.turn("answer", max_calls=1):
-                    print("ran")
+                with turnmeter.turn("answer", max_calls=1) as opened:
+                    print("ran" if opened.link else "")
     """)
     task = {"taskQueue": {"name": "queue"}, "attempt": 1}
     begun = {"workflowType": {"name": "Answer"}, "originalExecutionRunId": "1", "firstExecutionRunId": "1"}

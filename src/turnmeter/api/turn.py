@@ -125,13 +125,14 @@ class turn:
     def _open(self, default_name: str | None = None) -> Region:
         if not hooks.ensure_recording() and (self._budget or self._carried):
             hooks.install()  # a budget must hold even where the user forgot to record
+        holds = recorder.writer.recording  # a sandbox allows no installing, and no call
         name = self._name or default_name
         outer = _enclosing(current_scope(), name)
         origin: Origin = "joined" if self._join else "marked"
-        opened = recorder.turns.open(origin, name, outer.turn if outer else None, self._budget)
+        opened = recorder.turns.open(origin, name, outer.turn if outer else None, self._budget if holds else None)
         if self._join:  # the caller's turn keeps its own place, whatever turn is open here
             opened.outer_ids, opened.id, opened.session_id = self._join[:-1], self._join[-1], None
-            if self._carried:
+            if self._carried and holds:
                 from turnmeter.recorder.budgets import links
 
                 recorder.turns.enforcer.take_over(opened, links.unpack(self._carried))

@@ -12,7 +12,7 @@ _NAMESAKES = (
     *("anthropic", "botocore", "groq", "litellm", "openai", "tenacity"),
     *("agent_framework", "agno", "aider", "crewai", "dspy", "haystack", "instructor", "langgraph", "minisweagent"),
     *("livekit", "mcp", "pipecat", "pydantic_ai", "smolagents", "strands"),
-    *("anyio", "celery", "django", "flask", "gevent", "prompt_toolkit", "starlette", "uvicorn"),
+    *("anyio", "celery", "django", "flask", "gevent", "prompt_toolkit", "starlette", "temporalio", "uvicorn"),
 )
 # The package whose import is awaited, and its file here.
 FILES = {name: name for name in _NAMESAKES} | {
