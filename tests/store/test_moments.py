@@ -27,7 +27,7 @@ def test_a_time_is_one_that_a_page_can_print(typed, meant):
     assert figure(parse_moment(typed), "time") == meant
 
 
-@pytest.mark.parametrize(("typed", "age_s"), [("now", 0), ("Now", 0), ("2h", 7200), ("1.5 d ago", 129_600)])
+@pytest.mark.parametrize(("typed", "age_s"), [("now", 0), ("Now", 0), ("2h", 7200), ("1.5 d", 129_600)])
 def test_an_age_counts_back_from_now(typed, age_s):
     before, moment = time.time(), parse_moment(typed)
     assert before - age_s <= moment <= time.time() - age_s

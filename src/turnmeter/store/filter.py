@@ -31,7 +31,7 @@ def parse_moment(text: str) -> float:
     plain = text.strip().lower()
     if plain == "now":
         return time.time()
-    if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])(?: ago)?", plain):
+    if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([smhdw])", plain):
         return max(time.time() - float(age[1]) * _SECONDS[age[2]], 0)
     try:
         moment = datetime.fromisoformat(re.sub(r"\s*(utc|gmt)$", "", plain).upper())
