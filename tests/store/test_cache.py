@@ -115,6 +115,19 @@ def test_what_was_pruned_is_gone_from_the_cache_at_once(data_dir):
     assert duckdb.execute("SELECT count(*) FROM read_parquet(?)", [str(links)]).fetchall() == [(1,)]
 
 
+def test_the_roll_ups_of_full_slices_are_bundled_and_hold_nothing_that_was_pruned(data_dir, small_slices):
+    write(*(call(600 * n, turn_id=f"t{n}", agent="later" if n else "first") for n in range(600)))
+    sums = "SELECT sum(attempts), count(DISTINCT agent) FROM call_groups"
+    assert values(sums) == [(600, 2)]
+    assert {path.stem for path in (data_dir / "cache").glob("*.call_groups")} > batches(data_dir)
+    write(call(600 * 300 + 1, turn_id="late", agent="later"))
+    assert values(sums) == [(601, 2)]
+    prune(T0 + 100, None)
+    assert values(sums) == [(600, 1)]
+    stored = duckdb.execute("SELECT DISTINCT agent FROM read_parquet(?)", [f"{data_dir}/cache/*.call_groups"])
+    assert stored.fetchall() == [("later",)]
+
+
 def test_a_cache_from_another_release_is_built_again(data_dir):
     write(call())
     values(COUNT)

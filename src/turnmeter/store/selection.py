@@ -3,10 +3,9 @@
 from functools import cached_property
 
 from turnmeter.store import schema, spend
-from turnmeter.store.cache.build import Cache, are
+from turnmeter.store.cache.build import Cache
 from turnmeter.store.cache.census import SLICED
-from turnmeter.store.cache.files import Slice
-from turnmeter.store.cache.slices import Spans, overlap, spans_of
+from turnmeter.store.cache.slices import Slice, Spans, are, overlap, spans_of
 from turnmeter.store.definitions import INCIDENTS, ROLLUPS, ROW_FACTS, VIEWS
 from turnmeter.store.filter import Filter, Grouping
 

@@ -16,7 +16,8 @@ from msgspec import Struct
 from xxhash import xxh3_64
 
 from turnmeter.locks import LOCK_FILE
-from turnmeter.store.engine import PARQUET, Engine, is_whole
+from turnmeter.store.cache.slices import Slice, are
+from turnmeter.store.engine import PARQUET, Engine, is_whole, parquet
 from turnmeter.store.ownership import give_to_owner, make_directory
 from turnmeter.store.sql import literal
 
@@ -34,17 +35,6 @@ class Counted(Struct, array_like=True):
     has_spans: bool
     has_proxied: bool
     logged: int = 0  # how many of its calls came from agents' own logs
-
-
-class Slice(Struct, array_like=True):
-    id: int
-    start: int  # a minute since the Unix epoch
-    end: int  # not included
-    events: int
-    batch: str = ""  # the slices that were built together share their files
-    from_s: float = 0  # its turns reach so far back and forth
-    to_s: float = 0
-    models: list[str] = []
 
 
 class Manifest(Struct):
@@ -78,6 +68,13 @@ class Files:
     def has(self, name: str) -> bool:
         """A file that was written after its manifest has no stamp, and its own ends must do."""
         return name in self.manifest.stamps or is_whole(self.path(name))
+
+    def rows(self, table: str, some: list[Slice], bundled: bool = False) -> str:
+        """A query for what a table holds of some slices."""
+        owners = dict.fromkeys((bundled and each.bundle) or each.batch for each in some or self.manifest.slices[:1])
+        files = parquet([self.path(f"{owner}.{table}") for owner in owners])
+        sums = ", ".join(f"CAST({name} AS HUGEINT) AS {name}" for name in self.manifest.sums[table])
+        return f"SELECT * {sums and f'REPLACE ({sums})'} FROM {files} WHERE {are(some)}"
 
     def write(self, name: str, content: bytes) -> None:
         with self._writing(name) as draft:
@@ -146,8 +143,8 @@ def load(folder: Path) -> Manifest:
 
 
 def _owners(manifest: Manifest) -> set[str]:
-    """Each file's name starts with the source or batch that it is about."""
-    return {*manifest.sources, *(each.batch for each in manifest.slices)}
+    """Each file's name starts with the source, batch or bundle that it is about."""
+    return {*manifest.sources, *(name for each in manifest.slices for name in (each.batch, each.bundle) if name)}
 
 
 def _owner(name: str) -> str:

@@ -8,14 +8,27 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
-from turnmeter.store.cache.files import Slice
+from msgspec import Struct
 
 NO_END = 2**32  # in minutes, later than any event
 SMALLEST, LARGEST = 4000, 300_000  # events in a slice, which may grow to twice its size before it is cut
-_TO_MERGE = 4
+_TO_MERGE, _TO_BUNDLE = 4, 4
 _MOST_SPANS = 8  # in one condition
 
 Spans = list[tuple[int, int]]  # of minutes, in order; each holds its start and not its end
+ALL_TIME = [(0, NO_END)]
+
+
+class Slice(Struct, array_like=True):
+    id: int
+    start: int  # a minute since the Unix epoch
+    end: int  # not included
+    events: int
+    batch: str = ""  # the slices that were built together share their files
+    bundle: str = ""  # and many batches may share a copy of their small ones
+    from_s: float = 0  # its turns reach so far back and forth
+    to_s: float = 0
+    models: list[str] = []
 
 
 class Gap(NamedTuple):
@@ -42,6 +55,12 @@ def undersized(slices: list[Slice]) -> set[int]:
             found.update(each.id for each in group)
         after += slices[last].events
     return found
+
+
+def to_bundle(slices: list[Slice]) -> list[Slice]:
+    """Whole batches, so that no row is read from both a batch's file and a bundle."""
+    full = {each.batch for each in slices if each.events >= LARGEST and not each.bundle}
+    return [each for each in slices if each.batch in full] if len(full) >= _TO_BUNDLE else []
 
 
 def gaps(slices: list[Slice], outdated: Collection[int]) -> Iterator[Gap]:
@@ -105,3 +124,19 @@ def within(spans: Spans, column: str = "started_s", per_minute: int = 60) -> str
     if len(spans) < 2:
         return between(*spans[0]) if spans else "false"
     return f"{between(spans[0][0], spans[-1][1])} AND ({' OR '.join(f'({between(*span)})' for span in spans)})"
+
+
+def are(some: list[Slice]) -> str:
+    """The condition that a row belongs to one of these slices."""
+    ids = spans_of([], [(each.id, each.id + 1) for each in some], most=len(some))
+    return within(ids, "slice", 1)
+
+
+def time_of(some: list[Slice]) -> Spans:
+    return spans_of([], [(each.start, each.end) for each in some])
+
+
+def slice_at(some: list[Slice], column: str = "started_s", per_minute: int = 60) -> str:
+    """The id of the slice that holds a row, in SQL. It is 0 for any other slice."""
+    cases = (f"WHEN {within([(each.start, each.end)], column, per_minute)} THEN {each.id}" for each in some)
+    return f"CASE {' '.join(cases) or 'WHEN false THEN 0'} ELSE 0 END"

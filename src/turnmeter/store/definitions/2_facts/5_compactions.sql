@@ -1,5 +1,5 @@
 -- The calls that open a context run after a cut, or straight after three calls of a much larger one. Where no
--- conversation links the two, order must do. It looks back four calls and six hours at most, as `build.py` knows.
+-- conversation links the two, order must do. It looks back four calls and six hours at most, as `loading.py` knows.
 CREATE TABLE context_pairs AS
 WITH ordered AS (
     SELECT
