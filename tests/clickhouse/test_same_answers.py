@@ -11,7 +11,7 @@ from support.events import T0, write
 from turnmeter import analysis
 from turnmeter.analysis import browsing, lists, questions, search
 from turnmeter.analysis.comparison import compare
-from turnmeter.analysis.dashboard import dashboard, pictured_receipt
+from turnmeter.analysis.dashboard import dashboard, pictured_receipt, pictured_session
 from turnmeter.analysis.gate import check
 from turnmeter.analysis.metrics import sums_by_day
 from turnmeter.analysis.statement import statement
@@ -33,6 +33,7 @@ BUDGETS = [
     Budget(per="label:device", window="day", max_calls=3, overrides={"watch": Limits(max_calls=5)}),
     Budget(per="session", turn="steady", max_usd=9),
 ]
+CARRIER = "SELECT min(session_id) AS id FROM selected_calls WHERE agent = 'carrier'"
 READINGS = {
     "dashboard": lambda store: dashboard(store, receipts=0),
     "receipts": lambda store: [pictured_receipt(store, prefix) for prefix in ("t1", "cached", "6h1", None)],
@@ -45,7 +46,7 @@ READINGS = {
     "groups": lambda store: analysis.report(store.where(Filter(), Grouping("week", "model"))),
     "lists": lambda store: [lists.turns(store, "cost", 9), lists.sessions(store, "calls", 9)],
     "hidden names": lambda store: analysis.report(store.anonymous(), ["team"]),
-    "session": lambda store: pictured_receipt(store, "s3a0"),
+    "session": lambda store: [pictured_receipt(store, "s3a0"), pictured_session(store, store.query(CARRIER)[0]["id"])],
     "pages": lambda store: [
         browsing.turns(store, browsing.Place("time", ascending=True), {}),
         browsing.turns(
@@ -96,6 +97,7 @@ def test_every_table_and_finding_is_the_same(same):
     printed = json.dumps([same(read) for read in READINGS.values()])
     source = "".join(path.read_text() for path in Path(ROOT, "src/turnmeter/analysis").rglob("*.py"))
     rules, tables = (set(re.findall(pattern, source)) for pattern in (r'rule="(\w+)"', r'Table\(\s*"(\w+)"'))
+    tables -= {"standings"}  # which is read from the budget store
     assert len(rules) > 25 < len(tables)
     assert rules - set(re.findall(r'"rule": "(\w+)"', printed)) == set(), "add to support.fleet"
     assert tables - set(re.findall(r'"name": "(\w+)"', printed)) == set(), "add to support.fleet"

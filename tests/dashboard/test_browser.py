@@ -230,7 +230,8 @@ def test_a_file_keeps_the_readers_place_and_prints_every_page(page):
         drawn(page)
         page.evaluate("""() => addEventListener("beforeprint", () => window.unprinted =
             [...document.querySelectorAll(".page[hidden], .plot:not(:has(svg))")].length)""")
-        sheets = len(re.findall(rb"/Type /Page\b", page.pdf()))
+        sheets = len(re.findall(rb"/Type /Page\b", printed := page.pdf()))
+        assert b"/Font" in printed, "the sheets are blank"
         assert (page.evaluate("() => unprinted"), sheets >= page.locator(".page").count() > 20) == (0, True)
         expect(page.locator("h1:visible")).to_have_text("Cost")
         expect(page.locator("#session-1 [data-picture=context_bands]")).to_be_attached()

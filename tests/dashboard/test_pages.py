@@ -12,8 +12,9 @@ from support.events import PRICES, T0, call, event, failed, turn, write
 from support.hops import trip
 
 from turnmeter.budgets import Budget
+from turnmeter.budgets.amounts import NO_CEILING, NOTHING
 from turnmeter.budgets.keys import Key
-from turnmeter.budgets.store import NO_CEILING, NOTHING, Entry, open_store
+from turnmeter.budgets.store import Entry, open_store
 from turnmeter.cli.serve import PARSERS
 from turnmeter.events.calls import Catalog, DeclaredTool, ToolResult
 from turnmeter.events.deliveries import Delivery

@@ -70,26 +70,25 @@ def _hits(store: Store, text: str) -> Iterator[Row]:
 
 def _labels(store: Store, text: str) -> Iterator[Row]:
     """By a part of the value, or of KEY=VALUE. A session's label is found as its id."""
-    keys = [row["key"] for row in store.query("SELECT DISTINCT key FROM label_values ORDER BY key")]
-    named, _, value = text.partition("=")
-    for key, part in [(named, value)] if named in keys and "=" in text else [(key, text) for key in keys]:
-        for row in store.query(
-            f"""
-            SELECT labels[$key] AS value, count(CASE WHEN parent_turn_id IS NULL THEN 1 END) AS turns
-            FROM selected_turns WHERE contains(lower(labels[$key]), lower($part))
-            GROUP BY 1 ORDER BY value <> $part, turns DESC, value LIMIT {_MOST_HITS}
-            """,
-            {"key": key, "part": part},
-        ):
-            pair = f"{key}={row['value']}"
-            if key != "session" or (part, row["value"].lower().startswith(part.lower())) != (text, True):
-                yield {
-                    "kind": "label",
-                    "found": pair,
-                    "label": pair,
-                    "value": row["value"],
-                    "turns": row["turns"] or None,
-                }
+    key, is_pair, part = text.partition("=")
+    for row in store.query(
+        f"""
+        SELECT
+            key || '=' || value AS label, value,
+            nullif(count(CASE WHEN parent_turn_id IS NULL THEN 1 END), 0) AS turns
+        FROM (
+            SELECT parent_turn_id, key, labels[key] AS value
+            FROM (SELECT parent_turn_id, labels, unnest(map_keys(labels)) AS key FROM selected_turns) AS keyed
+        ) AS labelled
+        WHERE (contains(lower(value), $folded) AND NOT (key = 'session' AND starts_with(lower(value), $folded)))
+            OR (key = $key AND contains(lower(value), lower($part)))
+        GROUP BY key, value
+        ORDER BY value <> $text AND value <> $part, turns DESC, key, value
+        LIMIT {_MOST_HITS}
+        """,
+        {"text": text, "folded": text.lower(), "key": key if is_pair else None, "part": part},
+    ):
+        yield {"kind": "label", "found": row["label"]} | row
 
 
 def _names(store: Store, text: str) -> Iterator[Row]:

@@ -48,7 +48,7 @@ def _options(command: click.Command, query: Query) -> dict[str, Any]:
     try:
         return command.make_context(None, [f"--{key}={value}" for key, value in query]).params
     except click.UsageError as error:
-        raise TurnmeterError(error.message) from None
+        raise TurnmeterError(error.format_message().replace("'--", "'")) from None
 
 
 PARSERS = Parsers(_selection, _change)

@@ -116,7 +116,9 @@ class Pages:
             _check(view, page)
             filter, grouping = self.parse.selection(tuple(pair for pair in view.query if pair[0] in view.applied))
         except TurnmeterError as error:
-            return Answer(400, html.live(view, title="That filter cannot be used", text=str(error)))
+            view = replace(view, query=tuple(pair for pair in view.query if pair[0] in (*CARRIED, *page.own)))
+            form = search.Choices([], [], {}) if view.applied else None
+            return Answer(400, html.live(view, title="That filter cannot be used", text=str(error), choices=form))
         try:
             with Store.open(filter, grouping, self.root, self.clickhouse) as store:
                 return self._read(store, replace(view, filter=filter, grouping=grouping), page)
