@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 
 from turnmeter.analysis.topics.stops import amount
+from turnmeter.budgets import matches
 from turnmeter.budgets.standings import Standing
 from turnmeter.report import Column, Report, Row, Table
 
@@ -37,7 +37,7 @@ def headroom(standings: list[Standing], labels: Mapping[str, str]) -> Report:
 
 def _is_for(standing: Standing, labels: Mapping[str, str]) -> bool:
     pattern = labels.get(standing.budget.label or standing.key.per)
-    return pattern is not None and fnmatchcase(standing.value, pattern.replace("[", "[[]").replace("?", "[?]"))
+    return pattern is not None and matches(standing.value, pattern)
 
 
 def _row(standing: Standing) -> Row:
@@ -45,7 +45,7 @@ def _row(standing: Standing) -> Row:
     is_close = standing.used >= (budget.warning_share or _CLOSE)
     return {
         "whose": str(key) + (f", in turns named {key.turn}" if key.turn else ""),
-        "limit": amount(standing.allowed, standing.limit) + (f" each {key.window}" if key.window else ""),
+        "limit": amount(standing.allowed, standing.limit),
         "used": standing.used,
         "spent": amount(standing.spent, standing.limit),
         "left": amount(standing.left, standing.limit),

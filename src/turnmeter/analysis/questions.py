@@ -73,8 +73,10 @@ def what_changed(store: Store, before: str | None, after: str | None) -> Report:
 
 
 def _presets(summary: Summary) -> dict[str, tuple[str, str]]:
-    """Periods that end with the last day of the data, where the one before has data too."""
+    """Periods that end with the last whole day of the data, where the one before has data too."""
     days = sorted({datetime.fromtimestamp(row["day_s"], UTC).date() for row in summary.store.query(_DAYS)})
+    if days[2:] and days[-1] == datetime.now(UTC).date():  # a day that is not over would pass for a fall
+        days.pop()
     found = {}
     for name, count in _SPANS.items() if days[1:] else ():
         start, middle, end = (days[-1] + timedelta(1 - count * n) for n in (2, 1, 0))

@@ -89,13 +89,13 @@ class Budget(Limits, frozen=True, kw_only=True):
         return replace(self, overrides=None, **{f"max_{limit}": allowed for limit, allowed in own})
 
     def covers_turn(self, name: str | None, outermost: bool) -> bool:
-        return outermost if self.turn is None else name is not None and _matches(name, self.turn)
+        return outermost if self.turn is None else name is not None and matches(name, self.turn)
 
     def covers_agent(self, name: str | None) -> bool:
-        return self.agent is None or (name is not None and _matches(name, self.agent))
+        return self.agent is None or (name is not None and matches(name, self.agent))
 
 
-def _matches(name: str, pattern: str) -> bool:
+def matches(name: str, pattern: str) -> bool:
     """Only `*` is special, as in a report's filters."""
     return fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]"))
 

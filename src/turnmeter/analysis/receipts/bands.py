@@ -33,6 +33,7 @@ class _Result:
     tool: str | None
     turn_id: str | None
     tokens: float
+    arrived_s: float
     calls: int = 0
     turn_ids: set[str | None] = field(default_factory=set)
 
@@ -49,7 +50,7 @@ def context_bands(summary: Summary) -> list[Table]:
     bands = {key: f"result_{rank}" for rank, key in enumerate(apart, 1)}
     rows = _marked(summary, calls, list(_compositions(threads, bands)))
 
-    named = {bands[key]: _name(results[key]) for key in apart}
+    named = {bands[key]: _name(results[key]) for key in sorted(apart, key=lambda key: results[key].arrived_s)}
     labels = {"catalog": ORIGINS["catalog"], "system": ORIGINS["system"]} | named | ORIGINS
     columns = [Column("position", "call", "count"), Column("turn_id", "turn"), Column("tokens", "tokens", "count")]
     columns += [
@@ -112,7 +113,9 @@ def _results(threads: list[Thread]) -> dict[_Key, _Result]:
                 turn_ids.add(calls[first].turn_id)
             key, block = blocks[n]
             if block.origin == "tool_result":
-                result = results.setdefault(key, _Result(block.tool, calls[first].turn_id, block.tokens))
+                result = results.setdefault(
+                    key, _Result(block.tool, calls[first].turn_id, block.tokens, calls[first].started_s)
+                )
                 result.calls += len(calls) - first
                 result.turn_ids |= turn_ids
     return results

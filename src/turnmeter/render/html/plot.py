@@ -21,7 +21,7 @@ ORIGIN_COLOURS = {
     "output": "--orange",
     "other": "--pale",
 }
-_LONGEST_LABEL, _LABEL_HEAD = 24, 5
+_LONGEST_LABEL, _LABEL_HEAD = 30, 8
 
 
 class Picture(NamedTuple):
