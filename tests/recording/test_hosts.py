@@ -167,6 +167,19 @@ def test_a_process_in_which_set_up_fails_is_told_of():
     assert "could not start in it" in why_check_is_unsure()
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can become another user")
+def test_a_worker_that_becomes_another_user_is_told_of():
+    source = """
+        call()
+        if os.fork() == 0:
+            os.setuid(65534); call()
+        else:
+            os.wait()
+    """
+    run(*write_program(source))
+    assert "ran as another user" in why_check_is_unsure()
+
+
 def test_a_program_with_only_urllib_is_told_of():
     Path("app.py").write_text("""if True:
         import os, urllib.request

@@ -37,10 +37,10 @@ class _Unrecorded:
         if name in _HTTP_LIBRARIES and not self._told and PathFinder.find_spec(name):
             self._told = True
             try:
-                with open(os.environ["TURNMETER_NOTES"], "a") as notes:
-                    notes.write(f"unrecorded {self._reason}\n")
                 warning = f"turnmeter: {sys.executable} is neither recorded nor held to budgets. {self._advice}"
                 print(warning, file=sys.stderr)
+                with open(os.environ["TURNMETER_NOTES"], "a") as notes:
+                    notes.write(f"unrecorded {self._reason}\n")
             except (KeyError, OSError, ValueError):
                 pass
 

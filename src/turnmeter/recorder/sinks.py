@@ -128,25 +128,26 @@ class StreamSink(Sink):
     def __init__(self, descriptor: int, lock: RLock, on_open: Callable[[Path], None]) -> None:
         self._descriptor = descriptor
         self._launchers = os.environ.get(notes.STREAM_VARIABLE)
-        self._spool = FileSink(Path(os.environ.get(notes.VARIABLE, "")).parent, lock, on_open)
-        self._is_spooling = False
+        self._notes = Path(os.environ.get(notes.VARIABLE, ""))
+        self._spool = FileSink(self._notes.parent, lock, on_open)
 
     def append(self, line: bytes) -> None:
-        if self._launchers and self._is_captured():
-            self._is_spooling = True
+        if self._is_captured():
             self._spool.append(line)
         else:
             _write(self._descriptor, line)
 
     def check(self) -> None:
-        if self._is_spooling:
+        if self._is_captured():
+            self._notes.stat()  # gone with the launcher, and then nobody would print them
             self._spool.check()
 
     def close(self) -> None:
-        self._is_spooling = False
         self._spool.close()
 
     def _is_captured(self) -> bool:
+        if not self._launchers:
+            return False
         try:
             return notes.file_identity(self._descriptor) != self._launchers
         except OSError:
