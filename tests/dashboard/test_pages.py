@@ -11,6 +11,7 @@ from support import shop
 from support.events import PRICES, T0, call, event, failed, turn, write
 from support.hops import trip
 
+from turnmeter.analysis.dashboard import dashboard
 from turnmeter.budgets import Budget
 from turnmeter.budgets.amounts import NO_CEILING, NOTHING
 from turnmeter.budgets.keys import Key
@@ -19,8 +20,10 @@ from turnmeter.cli.serve import PARSERS
 from turnmeter.events.calls import Catalog, DeclaredTool, ToolResult
 from turnmeter.events.deliveries import Delivery
 from turnmeter.otlp.outgoing import span_of
+from turnmeter.render.html import document
 from turnmeter.segments import data_directory
 from turnmeter.server.pages import PAGES, Pages
+from turnmeter.store import Store
 
 
 class Page(HTMLParser):
@@ -186,6 +189,30 @@ def test_bars_dots_and_frames_lead_to_their_turns():
     )
     assert (left["b"], left["b"] + width["b"]) == (width["a"], pytest.approx(100, abs=0.01))
     assert (left["find"], width["find"]) == (left["tool results"], width["tool results"])
+
+
+def test_every_loop_is_marked_and_in_a_file_only_marks_with_a_receipt_are_solid():
+    again = [(ToolResult(tool="t", chars=1, repeats=n),) for n in range(4)]
+    loops = [call(9 * k + n, turn_id=f"loop{k}", tool_results=each) for k in range(7) for n, each in enumerate(again)]
+    write(*loops, *(call(n, turn_id="alike") for n in range(4)))
+    usual, looped = Page("/calls").picture("calls_against_tokens")["data"]
+    assert sorted(looped["customdata"]) == [f"/turn/loop{k}" for k in range(7)]
+    assert "alike" in Page(usual["customdata"][0]).turns
+    with Store.open() as store:
+        drawn = re.search(r'"symbol": \[("diamond.*?)\]', document(dashboard(store, ["calls"], receipts=1)))
+    assert sorted(drawn[1].split(", ")) == ['"diamond"'] + ['"diamond-open"'] * 6
+
+
+def test_an_edge_leads_to_the_turns_that_carried_its_messages():
+    sent = {"team": "t", "sender": "a", "state": "shown"}
+    write(
+        *(call(turn_id=f"t{n}") for n in (0, 1)),
+        *(
+            event(Delivery, delivery_id=to, message_id=to, recipient=to, turn_id=f"t{n}", **sent)
+            for n, to in enumerate("bc")
+        ),
+    )
+    assert [Page(href).turns for href in Page("/team").leads()] == [["t0"], ["t1"]]
 
 
 def test_a_receipt_leads_to_its_session_and_the_turns_around_and_within_it():

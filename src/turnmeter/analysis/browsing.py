@@ -16,7 +16,7 @@ from turnmeter.store.sql import bind, literal
 
 PAGE_ROWS = 50
 
-# What a list of turns may be narrowed by, beyond the filter: the words for it, and its condition on a turn or a call.
+# What a list of turns may be narrowed by, beyond the filter: the words for it, and its condition.
 _OF_TURNS = {
     "name": ("named", "group_key = $value"),
     "session": ("in session", "session_id = $value"),
@@ -29,7 +29,10 @@ _OF_CALLS = {
     "outcome": ("a call's outcome", "outcome = $value"),
     "reason": ("a call ended with", "coalesce(failure, stop_reason) = $value"),
 }
-PICKS = {"ending": "ending", "tool": "called"} | {key: words for key, (words, _) in (_OF_TURNS | _OF_CALLS).items()}
+_OF_MESSAGES = {"from": ("a message from", "sender = $value"), "to": ("a message to", "recipient = $value")}
+PICKS = {"ending": "ending", "tool": "used"} | {
+    key: words for key, (words, _) in (_OF_TURNS | _OF_CALLS | _OF_MESSAGES).items()
+}
 
 _ENDS = ("budget", "error_type", "ended", "inferred")
 _AGENT = Column("agent", "agent", absent="started_at")
@@ -118,11 +121,13 @@ def _conditions(store: Store, picks: Mapping[str, str], endings: dict[str, list[
         return [bind(sql, {"value": picks[key]}) for key, (_, sql) in table.items() if key in picks]
 
     yield from given(_OF_TURNS)
-    if of_calls := given(_OF_CALLS):
-        yield f"root_turn_id IN (SELECT root_turn_id FROM selected_calls WHERE {' AND '.join(of_calls)})"
+    for events, table in (("selected_calls", _OF_CALLS), ("selected_deliveries", _OF_MESSAGES)):
+        if conditions := given(table):
+            yield f"root_turn_id IN (SELECT root_turn_id FROM {events} WHERE {' AND '.join(conditions)})"
     if "tool" in picks:
         tool = literal(picks["tool"])
-        places = [f"selected_calls WHERE list_contains(tool_calls, {tool})"]
+        results = "(SELECT root_turn_id, unnest(tool_results) AS result FROM selected_calls) AS results"
+        places = [f"selected_calls WHERE list_contains(tool_calls, {tool})", f"{results} WHERE result.tool = {tool}"]
         places += [f"{tag}_events WHERE tool = {tool}" for tag in ("tool_run", "round_trip") if store.has(tag)]
         yield f"root_turn_id IN ({' UNION ALL '.join(f'SELECT root_turn_id FROM {place}' for place in places)})"
     if "ending" in picks:

@@ -48,7 +48,7 @@ def one_page(store: Store, name: str) -> dict[str, Report]:
 def _overview(summary: Summary, topics: list[str]) -> Report:
     whole = report_of(summary, topics, ())
     totals = whole.tables[0]
-    charts = [chart for name in ("cost", "calls") for chart in TOPICS[name].charts(summary, whole.findings)]
+    charts = [chart for name in ("cost", "calls") for chart in TOPICS[name].charts(summary)]
     figures = headline(totals.rows[0], Column("turns", "turns", "count"))
     spend = spend_tables(summary, "Where the money went")[0]
     return _page(whole, "overview", _period(whole), totals, figures, spend, *charts, lists.latest_turns(summary))
@@ -56,7 +56,7 @@ def _overview(summary: Summary, topics: list[str]) -> Report:
 
 def _topic(summary: Summary, name: str) -> Report:
     whole = report_of(summary, [name], TOPICS[name].tables(summary))
-    charts = TOPICS[name].charts(summary, whole.findings)
+    charts = TOPICS[name].charts(summary)
     turns = [_TURNS_BEHIND[name](summary)] if name in _TURNS_BEHIND else []
     return _page(whole, name, [whole.title, *_period(whole)], *charts, *whole.tables, *turns)
 

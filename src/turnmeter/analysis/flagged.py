@@ -6,6 +6,7 @@ from turnmeter.report import Row
 from turnmeter.store import Store
 
 EXAMPLES = 5
+MOST_MARKED = 200
 
 
 class Flagged(NamedTuple):
@@ -13,7 +14,11 @@ class Flagged(NamedTuple):
     cost_usd: float | None
     cost_missing: bool
     worst: Row
-    turn_ids: list[str]
+    marked: list[str]  # for a chart, the worst first
+
+    @property
+    def turn_ids(self) -> list[str]:
+        return self.marked[:EXAMPLES]
 
 
 def flagged(store: Store, select: str, worst_by: str) -> Flagged | None:
@@ -26,7 +31,7 @@ def flagged(store: Store, select: str, worst_by: str) -> Flagged | None:
         FROM picked
         WHERE turn_id NOT IN (SELECT parent_turn_id FROM picked WHERE parent_turn_id IS NOT NULL)
         ORDER BY {worst_by} DESC NULLS LAST, turn_id
-        LIMIT {EXAMPLES}
+        LIMIT {MOST_MARKED}
     """)
     if not rows:
         return None

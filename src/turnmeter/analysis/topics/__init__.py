@@ -14,7 +14,7 @@ Rule = Callable[[Summary], Iterable[Finding]]
 class Topic(NamedTuple):
     tables: Callable[[Summary], Iterable[Table]]
     rules: tuple[Rule, ...]
-    charts: Callable[[Summary, list[Finding]], Iterable[Table]] = lambda summary, found: ()
+    charts: Callable[[Summary], Iterable[Table]] = lambda summary: ()
 
 
 TOPICS = {

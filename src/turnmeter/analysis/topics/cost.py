@@ -10,7 +10,7 @@ from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import CACHED, CALLS, COST, INPUT, OUTPUT, PREVIEW, total
 from turnmeter.analysis.topics import context
 from turnmeter.analysis.topics.calls import outliers, repeats
-from turnmeter.report import Column, Finding, Row, Table
+from turnmeter.report import Column, Row, Table
 
 # It also shows every other topic's findings that cost money.
 RULES = (
@@ -68,7 +68,7 @@ def _with_requests(rows: list[Row]) -> list[Row]:
     return [row | {"requests": row["calls"] + row["embeddings"]} for row in rows]
 
 
-def charts(summary: Summary, findings: list[Finding]) -> Iterator[Table]:
+def charts(summary: Summary) -> Iterator[Table]:
     """Cost by period and model. The rows add up to the total cost."""
     if not summary.totals["cost_usd"]:
         return

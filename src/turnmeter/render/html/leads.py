@@ -29,7 +29,7 @@ def lead(table: Table, row: Row, grouping: Grouping) -> Lead:
     ]
     if "group_key" in row:
         pairs = [*_group(row, grouping), *pairs]
-    if any(value in _NAMELESS for key, value in pairs if key != "name"):
+    if any(value in _NAMELESS for _, value in pairs):
         return None
     if "period" in row:
         pairs += [("since", row["period"]), ("until", row["period"] + timedelta(milliseconds=row["period_ms"]))]
@@ -67,10 +67,6 @@ def _match(row: Row) -> Lead:
     )
 
 
-def _dot(row: Row) -> Lead:
-    return _turn(row["turn_id"]) if row["turns"] == 1 else _costliest(like=row["turn_id"])
-
-
 def _declared_tool(row: Row) -> Lead:
     """No turn called it, so what there is to see is the bill without it."""
     if row["calls"] == 0:
@@ -86,8 +82,12 @@ def _account(row: Row) -> Lead:
     return "turns", [*whose, *since, ("sort", "cost")]
 
 
-def _member(key: str) -> Callable[[Row], Lead]:
-    return lambda row: ("team", [("agent", row[key])]) if row[key] else None
+def _messages(row: Row) -> Lead:
+    return _costliest(**{"from": row.get("sender"), "to": row["recipient"]}) if row["in_turns"] else None
+
+
+def _dot(row: Row) -> Lead:
+    return _turn(row["turn_id"]) if row["turn_id"] and row["turns"] == 1 else _costliest(like=row["like"])
 
 
 _OWN_WAYS: dict[str, Callable[[Row], Lead]] = {
@@ -97,8 +97,9 @@ _OWN_WAYS: dict[str, Callable[[Row], Lead]] = {
     "spend": lambda row: _costliest(agent=row["agent"], tool=row["tool"]),
     "cache_losses": lambda row: _turn(row.get("example_turn_id")),
     "tool_weights": _declared_tool,
-    "team_edges": _member("sender"),
-    "team_drops": _member("recipient"),
+    "team_edges": _messages,
+    "team_drops": _messages,
+    "team_by_group": lambda row: None,
     "standings": _account,
     "change": lambda row: None,
 }

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 
 from turnmeter.analysis import percentiles
+from turnmeter.analysis.flagged import MOST_MARKED
 from turnmeter.analysis.groups import counted_turns, group_table
 from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import CALLS, COST, INPUT, OUTPUT, PREVIEW
 from turnmeter.analysis.topics.calls import layers, outliers, repeats
-from turnmeter.report import Column, Finding, Table
+from turnmeter.report import Column, Table
 
 RULES = (repeats.reasks, repeats.retries, repeats.rejections, outliers.loops, outliers.unusual)
 
 _TIME = Column("time_ms", "time", "ms")
-_KINDS = {"loop": "loop", "long_turn": "long turn", "runaway_context": "runaway context"}
 _MOST_POINTS = 1000
 
 
@@ -42,9 +42,10 @@ def tables(summary: Summary) -> Iterator[Table]:
     yield Table("repeats", "Repeats", [*columns, CALLS, _TIME, COST], rows, preview=PREVIEW)
 
 
-def charts(summary: Summary, findings: list[Finding]) -> Iterator[Table]:
-    """One turn stands for all that would be drawn on top of it. Those that a finding names stand for themselves."""
-    kinds = {turn_id: _KINDS[each.rule] for each in findings if each.rule in _KINDS for turn_id in each.turn_ids}
+def charts(summary: Summary) -> Iterator[Table]:
+    """One turn stands for all that would be drawn on top of it. Those that ran away stand for themselves."""
+    found = outliers.by_kind(summary)
+    kinds = {turn_id: kind for kind, flagged in found.items() for turn_id in flagged.marked}
     rows = summary.store.query(
         f"""
         WITH points AS (
@@ -58,18 +59,24 @@ def charts(summary: Summary, findings: list[Finding]) -> Iterator[Table]:
         SELECT
             max(turn_id), arg_max(calls, turn_id), arg_max(tokens, turn_id), arg_max(usage_missing, turn_id),
             sum(turns), false
-        FROM points GROUP BY x, y HAVING sum(turns) > 0 AND max(turn_id) NOT IN $named
+        FROM points GROUP BY x, y HAVING sum(turns) > 0
         ORDER BY named DESC, tokens DESC, turn_id
         LIMIT {_MOST_POINTS}
         """,
         {"named": (*kinds, "")},
     )
+    for row in rows:
+        # A dot's own turn may be one that is marked, and so no longer among those that it stands for.
+        row |= {"kind": kinds[row["turn_id"]] if row["named"] else "turn", "like": row["turn_id"]}
+        row["turn_id"] = row["turn_id"] if row["named"] or row["turn_id"] not in kinds else None
     columns = [CALLS, Column("tokens", "tokens", "count", "usage_missing"), Column("turns", "turns alike", "count")]
     yield Table(
         "calls_against_tokens",
         "Calls against tokens, per turn",
-        [Column("kind", "kind"), Column("turn_id", "turn"), *columns],
-        [row | {"kind": kinds.get(row["turn_id"], "turn")} for row in rows],
+        [Column("kind", "kind"), Column("turn_id", "turn", absent="like"), *columns],
+        rows,
         "Loops lie to the right, and runaway contexts above. A larger dot stands for more turns."
+        + f" The worst {MOST_MARKED} of each kind are marked."
+        * any(each.turns > MOST_MARKED for each in found.values())
         + " The turns with the fewest tokens are left out." * (len(rows) == _MOST_POINTS),
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from turnmeter.analysis import percentiles
-from turnmeter.analysis.flagged import flagged
+from turnmeter.analysis.flagged import Flagged, flagged
 from turnmeter.analysis.summary import Summary
 from turnmeter.report import Finding, Row, counted, figure
 from turnmeter.simulator import Change
@@ -23,8 +23,7 @@ _IS_RUNAWAY = f"""
 
 
 def loops(summary: Summary) -> Iterator[Finding]:
-    select = "SELECT *, loop_tool AS tool, loop_times AS times FROM notable_turns WHERE loop_times IS NOT NULL"
-    if found := flagged(summary.store, select, "times"):
+    if found := _looped(summary):
         worst = found.worst
         yield Finding(
             rule="loop",
@@ -40,9 +39,8 @@ def loops(summary: Summary) -> Iterator[Finding]:
 
 
 def unusual(summary: Summary) -> Iterator[Finding]:
-    if summary.is_one_conversation or not (usual := _kinds_with_outliers(summary)):
-        return
-    if found := flagged(summary.store, f"{_beside(usual, 'notable_turns')} AND {_IS_LONG}", "calls"):
+    long, runaway = _unusual(summary)
+    if found := long:
         worst = found.worst
         yield Finding(
             rule="long_turn",
@@ -54,11 +52,7 @@ def unusual(summary: Summary) -> Iterator[Finding]:
             cost_missing=found.cost_missing,
             turn_ids=found.turn_ids,
         )
-    turns = "notable_turns" if _largest_are_notable(summary, usual) else "selected_turns"
-    large = f"AND peak_context_tokens >= {5 * min(row['usual_context'] or 0 for row in usual)}"  # spares reading
-    if found := flagged(
-        summary.store, f"{_beside(usual, turns, large)} AND NOT {_IS_LONG} AND {_IS_RUNAWAY}", "tokens"
-    ):
+    if found := runaway:
         worst = found.worst
         yield Finding(
             rule="runaway_context",
@@ -71,6 +65,28 @@ def unusual(summary: Summary) -> Iterator[Finding]:
             cost_missing=found.cost_missing,
             turn_ids=found.turn_ids,
         )
+
+
+def by_kind(summary: Summary) -> dict[str, Flagged]:
+    kinds = zip(("loop", "long turn", "runaway context"), (_looped(summary), *_unusual(summary)), strict=True)
+    return {kind: found for kind, found in kinds if found}
+
+
+def _looped(summary: Summary) -> Flagged | None:
+    select = "SELECT *, loop_tool AS tool, loop_times AS times FROM notable_turns WHERE loop_times IS NOT NULL"
+    return flagged(summary.store, select, "times")
+
+
+def _unusual(summary: Summary) -> tuple[Flagged | None, Flagged | None]:
+    """The long turns, and those whose context ran away."""
+    if summary.is_one_conversation or not (usual := _kinds_with_outliers(summary)):
+        return None, None
+    turns = "notable_turns" if _largest_are_notable(summary, usual) else "selected_turns"
+    large = f"AND peak_context_tokens >= {5 * min(row['usual_context'] or 0 for row in usual)}"  # spares reading
+    return (
+        flagged(summary.store, f"{_beside(usual, 'notable_turns')} AND {_IS_LONG}", "calls"),
+        flagged(summary.store, f"{_beside(usual, turns, large)} AND NOT {_IS_LONG} AND {_IS_RUNAWAY}", "tokens"),
+    )
 
 
 def _kinds_with_outliers(summary: Summary) -> list[Row]:

@@ -64,7 +64,7 @@ def tables(summary: Summary) -> Iterator[Table]:
     most = [Column(f"most_{key}", f"most {key}", "count") for key in ("offered", "read")]
     columns = [*team, Column("recipient", "recipient"), _DELIVERIES, _DROPPED, _DROPPED_SHARE, *most]
     note = "The last two columns are for one turn of the recipient."
-    yield Table("team_drops", "Who missed the most", columns, _drops(store), note, preview=_PREVIEW)
+    yield Table("team_drops", "Who missed the most", columns, _placed(store, _drops(store)), note, preview=_PREVIEW)
 
     yield _edges(store, team)
 
@@ -107,6 +107,7 @@ def _edges(store: Store, team: list[Column]) -> Table:
         "SELECT * FROM team_edges"
         " ORDER BY cost_usd DESC NULLS LAST, tokens DESC NULLS LAST, deliveries DESC, team, sender, recipient"
     )
+    rows = _placed(store, rows)
     columns = [*team, SENDER, RECIPIENT, Column("deliveries", "sent", "count"), _DROPPED]
     if all(row["appearances"] is None for row in rows):
         note = "Tokens and money are unknown: no recorded call held these messages."
@@ -115,6 +116,12 @@ def _edges(store: Store, team: list[Column]) -> Table:
     columns += [Column("appearances", "paid for", "count"), TOKENS, COST]
     note = "A message is paid for in each call that holds it. Estimated: the provider's counts, shared out by size."
     return Table("team_edges", "The costliest edges", columns, rows, note, preview=BUSIEST_EDGES)
+
+
+def _placed(store: Store, rows: list[Row]) -> list[Row]:
+    """The messages of an imported log may be in no turn."""
+    in_turns = store.any("selected_deliveries WHERE root_turn_id IS NOT NULL")
+    return [row | {"in_turns": in_turns} for row in rows]
 
 
 def _drops(store: Store) -> list[Row]:
