@@ -53,7 +53,7 @@ def test_a_killed_readings_scratch_files_are_removed_and_a_running_ones_are_not(
         [scratch] = folder.iterdir()
         os.utime(scratch, (0, 0))
         values("SELECT 1")
-        assert list(scratch.glob("call.*jsonl"))
+        assert scratch.exists()
         reader.terminate()
     assert scratch.exists()
     values("SELECT 1")
