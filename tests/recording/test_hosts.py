@@ -8,6 +8,7 @@ import sys
 import threading
 from pathlib import Path
 
+import httpx2
 import pytest
 import requests
 import vcr
@@ -227,9 +228,10 @@ def test_langchains_config_can_be_pickled_for_a_process_without_turnmeter(record
     assert RunnableLambda(abs).invoke(-1, pickle.loads(pickled)) == 1
 
 
-def test_a_call_that_vcrpy_records_is_whole(provider, recorded):
+@pytest.mark.parametrize("post", [requests.post, httpx2.post])
+def test_a_call_that_vcrpy_records_is_whole(provider, recorded, post):
     with vcr.use_cassette("cassette.yaml"):
-        reply = requests.post(provider.url + "/v1/chat/completions", json={"model": "m", "messages": []}).json()
+        reply = post(provider.url + "/v1/chat/completions", json={"model": "m", "messages": []}).json()
     [call] = recorded()
     assert (call.get("outcome", "ok"), call["usage"]["input_tokens"]) == ("ok", reply["usage"]["prompt_tokens"])
 

@@ -26,6 +26,7 @@ FILES = {name: name for name in _NAMESAKES} | {
     "langchain_core": "langchain",
     "llama_index": "llama_index",
     "sse_starlette": "starlette",
+    "vcr": "vcr",  # after the transports, which it refers to
     "werkzeug": "flask",
 }
 _SEEN_THROUGH_THE_PROXY = ("codex", "gemini_cli", "vercel_ai")
