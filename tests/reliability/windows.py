@@ -30,6 +30,9 @@ def passes(folder, options):
         print(done.stdout.decode(errors="replace"), end="")
         return done.returncode == 0
 
+    # Finds a call that only Unix has, on any path.
+    types = ["-m", "mypy", "--platform", "win32", "--ignore-missing-imports", "--cache-dir", folder / "mypy"]
+    subprocess.run([sys.executable, *types], cwd=ROOT, check=True)
     home = folder / "python"
     if not home.exists():
         run("micromamba", "create", "-qy", "-p", home, "-c", "conda-forge", "--platform", "win-64", f"python={PYTHON}")

@@ -58,7 +58,7 @@ def install_on_demand() -> None:
                 notes.tell(notes.LOADED, os.getppid())
             hooks = {"os": children.hook_os, "subprocess": children.hook_subprocess, "http.client": _await_post}
             _run_watcher.watch(hooks)
-    _watcher.watch_packages(dict.fromkeys(libraries.FILES, _meet))
+    _watcher.watch_packages(dict.fromkeys(libraries.FILES, _load_library))
 
 
 def uninstall() -> None:
@@ -121,7 +121,7 @@ def _await_post(client: ModuleType) -> None:
     client.HTTPConnection.request = request
 
 
-def _meet(package: str) -> None:
+def _load_library(package: str) -> None:
     """The program is importing a library that we know."""
     if not _began_recording():
         return

@@ -15,7 +15,7 @@ def in_sandbox() -> bool:
 class ImportWatcher:
     def __init__(self) -> None:
         self._watched: dict[str, Callable[[ModuleType], None]] = {}
-        self._packages: dict[str, Callable[[str], None] | None] = {}  # None once it has been met
+        self._packages: dict[str, Callable[[str], None] | None] = {}  # None once it has been called
         self._finding: set[str] = set()
 
     @property
@@ -32,7 +32,7 @@ class ImportWatcher:
         """Call back before each package's import, in time to watch its modules."""
         for name in self._add(packages, self._packages):
             if name in sys.modules:
-                self._meet(name)
+                self._before_import(name)
 
     def _add(self, callbacks: Mapping[str, Any], known: dict[str, Any]) -> list[str]:
         new = {name: callback for name, callback in callbacks.items() if name not in known}
@@ -58,15 +58,15 @@ class ImportWatcher:
         finally:
             self._finding.discard(name)
         if spec:
-            self._meet(name)
+            self._before_import(name)
         if spec and name in self._watched and hasattr(spec.loader, "exec_module"):
             spec.loader = _Loader(spec.loader, lambda module: self._imported(name, module))  # type: ignore[assignment]
         return spec
 
-    def _meet(self, name: str) -> None:
-        if meet := self._packages.get(name):
+    def _before_import(self, name: str) -> None:
+        if callback := self._packages.get(name):
             self._packages[name] = None
-            meet(name)
+            callback(name)
 
     def _imported(self, name: str, module: ModuleType) -> None:
         if name in self._watched:

@@ -7,7 +7,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from turnmeter.recorder.libraries import Library
 
-_NAMESAKES = (
+_SAME_NAME = (
     *("aiohttp", "httpx", "urllib3", "websockets", "grpc"),
     *("anthropic", "botocore", "groq", "litellm", "openai", "tenacity"),
     *("agent_framework", "agno", "aider", "crewai", "dspy", "haystack", "instructor", "langgraph", "minisweagent"),
@@ -15,7 +15,7 @@ _NAMESAKES = (
     *("anyio", "celery", "django", "flask", "gevent", "prompt_toolkit", "starlette", "temporalio", "uvicorn"),
 )
 # The package whose import is awaited, and its file here.
-FILES = {name: name for name in _NAMESAKES} | {
+FILES = {name: name for name in _SAME_NAME} | {
     "agents": "openai_agents",
     "autogen_agentchat": "autogen",
     "fastmcp": "mcp",
