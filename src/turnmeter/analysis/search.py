@@ -51,7 +51,9 @@ def search(store: Store, text: str) -> Report:
     return Report(
         title="search",
         summary=[f"{counted(len(rows), 'match', 'matches')}{' or more' * more} for “{text}”"] if rows else [],
-        tables=[Table("matches", "", _COLUMNS, rows)] if rows else [],
+        tables=[Table("matches", "", [each for each in _COLUMNS if any(row.get(each.key) for row in rows)], rows)]
+        if rows
+        else [],
     )
 
 

@@ -38,7 +38,7 @@ def _render(template: str, links: Links, **context: Any) -> str:
 
 def _prose(text: str) -> Markup:
     """What stands between backticks is set as code."""
-    text = text.replace(" +/- ", " ± ")
+    text = text.replace(" +/- ", " ± ").replace(">=$", "≥$")
     parts = text.split("`")
     if len(parts) % 2 == 0:
         return escape(text)

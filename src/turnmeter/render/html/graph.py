@@ -36,7 +36,8 @@ def team_graph(table: Table) -> Picture:
         traces += _arrow(table, row, _curve(places[sender], places[recipient]), width)
     traces.append(_agents(places))
     hidden = axis(visible=False, range=[-1.18, 1.18])
-    layout = {"xaxis": hidden | {"range": [-1.6, 1.6]}, "yaxis": hidden | {"scaleanchor": "x"}}
+    reach = min(max(1.6, 1 + 0.09 * max(len(name) for _, name in agents)), 2.8)  # so that names fit on a phone
+    layout = {"xaxis": hidden | {"range": [-reach, reach]}, "yaxis": hidden | {"scaleanchor": "x"}}
     legend = {"deliveries": "--blue"} | ({"dropped": "--red"} if any(row["dropped"] for row in rows) else {})
     caption = "A wider arrow carried more deliveries, and its red end is the share that was dropped. "
     return Picture(traces, layout, legend, 440 if len(agents) > 6 else 360, caption + part_of(table, rows))

@@ -99,6 +99,7 @@ _OWN_WAYS: dict[str, Callable[[Row], Lead]] = {
     "tool_weights": _declared_tool,
     "team_edges": _messages,
     "team_drops": _messages,
+    "team_runs": lambda row: ("team", [("run", row["run"])]),
     "team_by_group": lambda row: None,
     "standings": _account,
     "change": lambda row: None,

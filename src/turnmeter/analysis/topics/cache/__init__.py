@@ -70,7 +70,7 @@ def _losses(summary: Summary) -> Table:
         rows += summary.store.query("""
             SELECT
                 'written_never_read' AS cause, sum(calls) AS calls, sum(tokens) AS tokens,
-                round(sum(cost_usd), 9) AS cost_usd
+                round(sum(cost_usd), 9) AS cost_usd, max(example_turn_id) AS example_turn_id
             FROM unread_writes
             HAVING count(*) > 0
         """)
