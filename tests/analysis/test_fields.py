@@ -74,7 +74,7 @@ def sample():
             ToolRun, 4.6, turn_id="t1", tool="search", duration_ms=9.0, argument_chars=8, result_chars=7, error_type="E"
         ),
         event(Rejection, 2.6, turn_id="t1", error_type="ValidationError", fields=("age",), gave_up=True),
-        event(Breach, 9.6, turn_id="t1", limit="calls", allowed=9, spent=10, stopped=True),
+        event(Breach, 9.6, turn_id="t1", limit="calls", allowed=9, spent=10, stopped=True, scope="each session"),
         event(Breach, 9.7, turn_id="inner", limit="tokens", allowed=9, spent=10, stopped=False, overshot=True),
         call(
             12,

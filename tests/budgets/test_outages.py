@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 import sqlite3
-import time
 
 import openai
 import pytest
 from support.clients import ask, openai_client
 from support.redis_server import RedisServer
+from support.serving import eventually
 
 import turnmeter
 from turnmeter import BudgetExceeded
@@ -38,13 +38,6 @@ def outage(each_store, data_dir):
 @pytest.fixture
 def impatient(monkeypatch):
     monkeypatch.setattr(sharing, "TIMEOUT_SECONDS", 0.2)
-
-
-def eventually(is_so):
-    deadline = time.monotonic() + 30
-    while not is_so():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_calls_go_on_under_the_processs_own_count_and_are_caught_up(outage, impatient, provider, settings):

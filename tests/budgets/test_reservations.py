@@ -11,13 +11,17 @@ import httpx2
 import openai
 import pytest
 import trio
+from support import stacks
 from support import turnmeter as command
 from support.clients import ask, chat_body, openai_client
 from support.provider import HOLD, Raw, Say
+from support.serving import eventually
 
 import turnmeter
 from turnmeter import BudgetExceeded
 from turnmeter.budgets.standings import standings
+from turnmeter.budgets.store import open_store
+from turnmeter.recorder.budgets import sharing
 
 CALL_USD = 0.000021  # 100 tokens in and 10 out
 PROMPT = "x" * 400
@@ -113,6 +117,22 @@ def test_a_killed_workers_hold_lapses_and_its_call_still_counts(each_store, prov
     assert (opened.left.calls, opened.left.tokens) == (0, 890)
 
 
+def test_a_long_calls_hold_is_renewed(each_store, provider, recorded, data_dir, monkeypatch):
+    monkeypatch.setattr(sharing, "LEASE_SECONDS", 0)
+    provider.play(Raw([answer := threading.Event(), b"{}"], headers={}))
+    store = open_store(each_store and each_store.url, data_dir)
+
+    def lapses():
+        return [hold[2] for balance in store.balances().values() for hold in balance.holds]
+
+    with turnmeter.turn(max_tokens=1000, per="all"), ThreadPoolExecutor(1) as pool:
+        pool.submit(ask, openai_client(provider))
+        first = eventually(lapses)
+        eventually(lambda: lapses() > first)
+        answer.set()
+    eventually(lambda: not lapses())
+
+
 POOL = """
 import contextlib, multiprocessing, sys, urllib3, turnmeter
 from concurrent.futures import ProcessPoolExecutor
@@ -165,3 +185,13 @@ def test_a_damaged_link_still_joins(provider, recorded, damage):
     with turnmeter.turn(join=f"budgets.{damage}~abc"):
         ask(openai_client(provider))
     assert recorded.column("turn_id") == ["abc"]
+
+
+@pytest.mark.parametrize("name", ["openai_aiohttp", "google_genai_async", "boto3"])
+def test_a_shared_budgets_refusal_comes_straight_through_a_stack(provider, recorded, name):
+    provider.play(Say('{"name": "Ada", "age": 36}'))
+    with pytest.raises(BudgetExceeded), turnmeter.turn(max_calls=1, max_usd=1, per="all"):  # noqa: PT012
+        stacks.run(name, provider)
+        with pytest.raises(BudgetExceeded):
+            stacks.run(name, provider)
+    assert len(provider.requests) == 1

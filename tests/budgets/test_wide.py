@@ -114,6 +114,8 @@ def test_a_tenants_stop_leaves_the_job_that_serves_all_tenants_running(provider,
     assert (receipt.per, receipt.value, receipt.calls) == ("label:tenant", "a", 1)
     assert 0 < receipt.resets_at - time.time() <= 86_400
     assert "reached max_calls=1 for tenant 'a' today" in str(refusal.value)
+    [finding] = json.loads(command("report", "stops", "--json").stdout)["findings"]
+    assert finding["title"] == "A budget of 1 call for each tenant each day stopped 1 turn"
 
 
 def test_an_embedding_outside_any_turn_spends_a_budget_for_all(provider, settings):

@@ -71,9 +71,10 @@ def test_two_responses_on_one_socket_are_two_calls_of_one_turn(server, recorded)
     assert recorded.column("tool_calls") == [["weather"], None]
 
 
-def test_a_budget_refuses_a_response_and_leaves_the_socket_usable(server, recorded):
+@pytest.mark.parametrize("per", ["turn", "all"])
+def test_a_budget_refuses_a_response_and_leaves_the_socket_usable(server, recorded, per):
     with openai.OpenAI(api_key="k", websocket_base_url=server.url).responses.connect() as connection:
-        with pytest.raises(turnmeter.BudgetExceeded), turnmeter.turn(max_calls=1):
+        with pytest.raises(turnmeter.BudgetExceeded), turnmeter.turn(max_calls=1, per=per):
             respond(connection, input="one"), respond(connection, input="two")
         respond(connection, input="three")
     assert server.asked == 2

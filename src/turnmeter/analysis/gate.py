@@ -135,11 +135,8 @@ def _judge(store: Store, budget: Budget, among: list[str] | str, limit: Limit, a
     first = worst[0] if worst else {"turns": 0, "overspent": 0, "unknown": 0, "spent": None}
     names = [f"{kind} {name}" for kind, name in (("turn", budget.turn), ("agent", budget.agent)) if name]
     whose = budget.label or {"all": "total"}.get(budget.per, budget.per)
-    if budget.per != "turn":
-        scope = (
-            f"{whose} {among!r}" if isinstance(among, str) else "all calls" if budget.per == "all" else f"each {whose}"
-        )
-        names.insert(0, scope + (f", each {budget.window}" if budget.window else ""))
+    if budget.scope:
+        names.insert(0, f"{whose} {among!r}" if isinstance(among, str) else budget.scope)
     return {
         "result": "over" if first["overspent"] else "unknown" if first["unknown"] else "ok" if worst else "no turns",
         "budget": f"max_{limit}={allowed:.15g}",

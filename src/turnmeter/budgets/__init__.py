@@ -77,6 +77,12 @@ class Budget(Limits, frozen=True, kw_only=True):
         return self.per.partition(":")[2] or None
 
     @property
+    def scope(self) -> str | None:
+        """A wide budget's, in words that name no tenant."""
+        whose = "all calls" if self.per == "all" else f"each {self.label or self.per}"
+        return None if self.per == "turn" else whose + (f" each {self.window}" if self.window else "")
+
+    @property
     def warning_share(self) -> float:
         """Zero for no warning."""
         return self.warn_at if self.warn_at is not None else 0 if self.per == "turn" else _WARN_AT

@@ -42,6 +42,7 @@ class Breach(TurnEvent, kw_only=True, tag="breach"):
     spent: Annotated[float | None, asks("How much was spent, estimates included?")] = None
     stopped: Annotated[bool, asks("Was the turn stopped?")]
     overshot: Annotated[bool, asks("If not, had a budget that stops been passed by work already under way?")] = False
+    scope: Annotated[str | None, asks("Who shares it, if it is wider than a turn: each tenant each day, say?")] = None
 
 
 class Gap(Event, kw_only=True, tag="gap"):

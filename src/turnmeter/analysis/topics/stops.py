@@ -74,7 +74,7 @@ def breaches(summary: Summary) -> Iterator[Finding]:
         return
     for row in summary.store.query("""
         SELECT
-            "limit", allowed, stopped, overshot,
+            "limit", allowed, scope, stopped, overshot,
             count(*) AS turns,
             max(spent) AS most_spent,
             round(sum(cost_usd), 9) AS cost_usd,
@@ -82,16 +82,20 @@ def breaches(summary: Summary) -> Iterator[Finding]:
             max(CASE WHEN place = 1 THEN turn_id END) AS example_turn_id
         FROM (
             SELECT *, row_number() OVER (
-                PARTITION BY "limit", allowed, stopped, overshot ORDER BY spent DESC NULLS LAST, turn_id
+                PARTITION BY "limit", allowed, scope, stopped, overshot ORDER BY spent DESC NULLS LAST, turn_id
             ) AS place
             FROM breaches
-            -- A turn that overshot and was then stopped is told of once.
-            WHERE NOT overshot OR turn_id NOT IN (SELECT turn_id FROM breaches WHERE stopped)
+            -- A turn or a wide budget that overshot and then stopped is told of once.
+            WHERE NOT overshot OR (
+                turn_id NOT IN (SELECT turn_id FROM breaches WHERE stopped AND turn_id IS NOT NULL)
+                AND (scope IS NULL OR scope NOT IN (SELECT scope FROM breaches WHERE stopped AND scope IS NOT NULL))
+            )
         )
-        GROUP BY "limit", allowed, stopped, overshot
-        ORDER BY "limit", allowed, stopped, overshot
+        GROUP BY "limit", allowed, scope, stopped, overshot
+        ORDER BY "limit", allowed, scope, stopped, overshot
     """):
         turns, budget = counted(row["turns"], "turn"), amount(row["allowed"], row["limit"])
+        budget += f" for {row['scope']}" if row["scope"] else ""
         verb, why = ("overshot", _OVERSHOT) if row["overshot"] else ("passed", "It was alerted, and not stopped.")
         unpriced = row["most_spent"] is None
         yield Finding(

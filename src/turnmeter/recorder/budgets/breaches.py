@@ -72,6 +72,7 @@ def _breach(owner: Turn, ledger: Ledger, limit: Limit, allowed: float, agent: st
     spent = ledger.spent(limit, home.clock.monotonic())
     breach = Breach(started_at=home.clock.timestamp(), limit=limit, allowed=allowed, spent=spent, stopped=stopped)
     breach.overshot = not stopped and ledger.budget.action != "alert"
+    breach.scope = ledger.budget.scope
     home.writer.write(owner.stamp(breach, agent) if owner.id else breach)
     message = f"{'was stopped at' if stopped else 'went over'} {ledger.stated(limit, allowed)}"
     home.alerts.send(f"budget_{limit}", message, owner.id, owner.name, agent, *_scope(ledger.account))

@@ -30,7 +30,7 @@ from turnmeter.errors import TurnmeterError
 from turnmeter.recorder.budgets import breaches
 from turnmeter.recorder.budgets.ledgers import Account
 from turnmeter.recorder.budgets.loops import this_event_loop
-from turnmeter.recorder.process import derived_id
+from turnmeter.recorder.process import derived_id, warn_once
 from turnmeter.recorder.recent import Recent
 from turnmeter.recorder.turns import Turns
 
@@ -214,7 +214,8 @@ class SharedAccounts:
     def close(self) -> None:
         self._closed = True
         self._jobs.put(None)
-        self._catch_up(TIMEOUT_SECONDS)
+        if not self._catch_up(TIMEOUT_SECONDS) and any(account.unsent != NOTHING for account in list(self._all)):
+            warn_once("budget_store", "the budget store is away, so it will never count what this process last spent")
         if self.lock.acquire(timeout=TIMEOUT_SECONDS):
             self._store.close()
             self.lock.release()

@@ -87,7 +87,7 @@ CREATE TABLE breaches AS
 SELECT
     b.slice AS slice, b.event_id AS event_id, b.started_s AS started_s, b.run_id AS run_id, b.agent AS agent,
     t.model AS model, b.labels AS labels, t.session_id AS session_id, b.turn_id AS turn_id,
-    b.outer_turn_ids AS outer_turn_ids, "limit", allowed, spent, stopped, overshot, cost_usd, cost_missing
+    b.outer_turn_ids AS outer_turn_ids, "limit", allowed, spent, stopped, overshot, scope, cost_usd, cost_missing
 FROM loaded_breaches AS b LEFT JOIN loaded_turn_facts AS t ON t.turn_id = b.turn_id
 WHERE b.slice > 0;
 
