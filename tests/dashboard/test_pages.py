@@ -130,6 +130,7 @@ def test_no_parameter_is_silently_ignored():
     assert "label=tenant=acme" in Page("/cost?tenant=acme").text
     refused = ["/cost?sort=cost", "/?agent=a&agent=b", "/turns?sort=size", "/turns?page=0", "/turns?page=2"]
     refused += ["/turns?order=up", "/whatif?tick=--help", "/whatif?keep-turns=few"]
+    refused += ["/whatif?tick=--compact-at+9000&compact-at=5000", "/changes?before=latest"]
     refused += [f"/{name}?tenant=acme" for name in PAGES]
     assert {address: Page(address).status for address in refused} == dict.fromkeys(refused, 400)
 

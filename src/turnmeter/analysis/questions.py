@@ -1,5 +1,6 @@
 """The pages that answer a question: what if, and what changed."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
 
 from msgspec.structs import replace
@@ -18,13 +19,14 @@ _DAYS = "SELECT DISTINCT day_s FROM turn_groups WHERE outermost AND calls > 0"
 _SPANS = {"Last day": 1, "Last 7 days": 7, "Last 30 days": 30}
 
 
-def what_if(store: Store, change: Change) -> Report:
+def what_if(store: Store, asked: Callable[[], Change]) -> Report:
     """With the fixes on offer. It replays the calls that a report does, so that one fix saves what its finding says."""
     summary = summarise(store)
     offers = {each.whatif: each for each in findings(summary) if each.whatif and each.saving_usd}
-    figures = {"offers": list(offers.values()), "command": change.options(), "refusal": None}
+    figures = {"offers": list(offers.values()), "command": "", "refusal": None}
     try:
-        page = rebilled(summary, change)
+        page = rebilled(summary, change := asked())
+        figures["command"] = change.options()
     except TurnmeterError as error:
         return Report(title="what if", figures=figures | {"refusal": str(error)})
     saving = page.figures["saving_usd"]

@@ -43,6 +43,7 @@ class _Page(NamedTuple):
     read: Callable[["Pages", Store, View], Report | dict[str, Report]]
     applied: tuple[str, ...] = FILTER
     own: tuple[str, ...] = ()
+    needs_record: bool = True
 
 
 def _place(view: View) -> browsing.Place:
@@ -61,17 +62,20 @@ def _turns(site: "Pages", store: Store, view: View) -> Report:
 
 
 def _what_if(site: "Pages", store: Store, view: View) -> Report:
+    return questions.what_if(store, lambda: site.parse.change(_options(view)))
+
+
+def _options(view: View) -> Query:
     """A tick holds all the options of one finding's fix."""
-    options = [(_CHANGES[key], value) for key, value in view.query if key in _CHANGES]
+    options = [(key, value) for key, value in view.query if key in _CHANGES]
     for tick in view.values("tick"):
         try:
             words = shlex.split(tick)
-            options += [
-                (_CHANGES[key.removeprefix("--")], value) for key, value in zip(words[::2], words[1::2], strict=True)
-            ]
-        except (ValueError, KeyError):
+            options += zip((word.removeprefix("--") for word in words[::2]), words[1::2], strict=True)
+        except ValueError:
             raise TurnmeterError(f"{tick!r} is not a fix, such as --fix unused_tools.") from None
-    return questions.what_if(store, site.parse.change(tuple(options)))
+    _check(tuple(options), tuple(_CHANGES))
+    return tuple((_CHANGES[key], value) for key, value in options)
 
 
 def _session(site: "Pages", store: Store, view: View) -> Report:
@@ -95,7 +99,9 @@ PAGES = {
         FILTER[2:],
         ("before", "after"),
     ),
-    "budgets": _Page(lambda site, _, view: headroom(standings(site.root), view.filter.labels), ("label",)),
+    "budgets": _Page(
+        lambda site, _, view: headroom(standings(site.root), view.filter.labels), ("label",), needs_record=False
+    ),
 }
 
 
@@ -106,14 +112,11 @@ class Pages:
     parse: Parsers
 
     def answer(self, name: str, query: Query) -> Answer:
-        page = PAGES[name]
-        view = View(
-            name, tuple(pair for pair in query if pair[1]), "/" + name.removeprefix("overview") + "/" * (name == "turn")
-        )
+        page, given = PAGES[name], tuple(pair for pair in query if pair[1])
         # An id names one whole turn, whatever the filter.
-        view = replace(view, applied=() if view.value("id") else page.applied)
+        view = View(name, given, applied=() if "id" in dict(given) else page.applied)
         try:
-            _check(view, page)
+            _check(given, (*CARRIED, *page.own))
             filter, grouping = self.parse.selection(tuple(pair for pair in view.query if pair[0] in view.applied))
         except TurnmeterError as error:
             view = replace(view, query=tuple(pair for pair in view.query if pair[0] in (*CARRIED, *page.own)))
@@ -126,42 +129,35 @@ class Pages:
             return Answer(500, html.live(view, title="The data could not be read", text=str(error)))
 
     def _read(self, store: Store, view: View, page: _Page) -> Answer:
-        is_one = view.name in ("turn", "session")
-        if view.name != "budgets" and store.where(Filter()).is_empty() and not store.damaged:
-            return Answer(
-                404 if is_one else 200,
-                html.live(view, title="Nothing is recorded yet", place=shlex.quote(str(self.root.absolute()))),
-            )
+        missing = 404 if "id" in page.own else 200
+        if page.needs_record and store.where(Filter()).is_empty() and not store.damaged:
+            place = shlex.quote(str(self.root.absolute()))
+            return Answer(missing, html.live(view, title="Nothing is recorded yet", place=place))
         choices = search.choices(store) if view.applied else None
         try:
             found = page.read(self, store, view)
         except TurnmeterError as error:
-            if is_one:
-                return Answer(
-                    404, html.live(view, title=f"That {view.name} cannot be shown", text=str(error), choices=choices)
-                )
-            title, status = (
-                ("Nothing matches", 200)
-                if view.name != "budgets" and store.is_empty()
-                else ("That cannot be shown", 400)
-            )
+            is_missing = "id" in page.own or (page.needs_record and store.is_empty())
+            title, status = ("Nothing matches", missing) if is_missing else ("That cannot be shown", 400)
             return Answer(status, html.live(view, title=title, text=str(error), choices=choices))
         pages = found if isinstance(found, dict) else {view.name: found}
-        match pages[view.name].tables:
+        report = pages[view.name]
+        match report.tables:
             case [table] if view.name == "search" and len(table.rows) == 1:
                 return Answer(303, view.row(table, table.rows[0]) or "/")
-        return Answer(200, html.live(view, pages=pages, choices=choices, read_at_s=time.time()))
+        is_refused = report.figures.get("refusal") and any(map(view.value, page.own))
+        text = html.live(view, pages=pages, choices=choices, read_at_s=time.time())
+        return Answer(400 if is_refused else 200, text)
 
 
-def _check(view: View, page: _Page) -> None:
-    known = (*CARRIED, *page.own)
-    for key, value in view.query:
+def _check(query: Query, known: tuple[str, ...]) -> None:
+    for key, value in query:
         if key not in known:
             raise TurnmeterError(
                 f"This page has no parameter {key!r}. For a label, write `label={key}={value}`."
-                f" It takes {listed([*page.applied, *page.own], len(known))}."
+                f" It takes {listed(known, len(known))}."
             )
-        if key not in _REPEATED and len(set(view.values(key))) > 1:
-            raise TurnmeterError(f"{key!r} is given twice, and takes one value.")
+        if key not in _REPEATED and (others := {each for name, each in query if name == key} - {value}):
+            raise TurnmeterError(f"{key!r} takes one value, and is given as both {value!r} and {min(others)!r}.")
         if len(value) > _LONGEST_VALUE:
             raise TurnmeterError(f"{key!r} may have at most {_LONGEST_VALUE:,} characters.")

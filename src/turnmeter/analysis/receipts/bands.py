@@ -1,9 +1,10 @@
 """What a session's context was made of, call by call, and the results that it carried longest."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import groupby
+from dataclasses import dataclass
+from itertools import accumulate, groupby, pairwise
 from math import ceil
 
 from turnmeter.analysis.spend import ORIGINS
@@ -34,8 +35,9 @@ class _Result:
     turn_id: str | None
     tokens: float
     arrived_s: float
+    first_turn: int  # counted along the calls that are drawn
     calls: int = 0
-    turn_ids: set[str | None] = field(default_factory=set)
+    turns: int = 0
 
 
 def context_bands(summary: Summary) -> list[Table]:
@@ -69,7 +71,7 @@ def context_bands(summary: Summary) -> list[Table]:
     whole = summary.totals["input_tokens"] or 1
     carried = [
         {"tool": each.tool, "turn_id": each.turn_id, "tokens": round(each.tokens), "calls": each.calls}
-        | {"turns": len(each.turn_ids), "share": round(each.tokens * each.calls / whole, 6)}
+        | {"turns": each.turns, "share": round(each.tokens * each.calls / whole, 6)}
         for each in map(results.__getitem__, heaviest)
         if each.tokens * each.calls >= _SMALLEST_SHARE * whole
     ]
@@ -81,15 +83,13 @@ def context_bands(summary: Summary) -> list[Table]:
 
 def _main_line(threads: list[Thread]) -> list[Thread]:
     """The longest-lived thread, and those that ran before or after it. A sub-agent's runs within its caller's."""
-    chosen: list[Thread] = []
-    long: list[Thread] = []  # one call alone has nothing within it
+    chosen: list[Thread] = []  # in order, and none overlapping
     for thread in sorted(threads, key=lambda thread: thread[0].started_s - thread[-1].started_s):
-        if all(
-            thread[-1].started_s <= other[0].started_s or other[-1].started_s <= thread[0].started_s for other in long
-        ):
-            chosen.append(thread)
-            long += [thread] * (len(thread) > 1)
-    return sorted(chosen, key=lambda thread: thread[0].started_s)
+        at = bisect_right(chosen, thread[0].started_s, key=lambda other: other[0].started_s)
+        around = [*chosen[max(at - 1, 0) : at], thread, *chosen[at : at + 1]]
+        if all(earlier[-1].started_s <= later[0].started_s for earlier, later in pairwise(around)):
+            chosen.insert(at, thread)
+    return chosen
 
 
 def _runs(threads: list[Thread]) -> Iterator[tuple[list[Call], list[tuple[_Key, Block]]]]:
@@ -105,19 +105,17 @@ def _runs(threads: list[Thread]) -> Iterator[tuple[list[Call], list[tuple[_Key, 
 
 def _results(threads: list[Thread]) -> dict[_Key, _Result]:
     results: dict[_Key, _Result] = {}
+    in_order = [call.turn_id for thread in threads for call in thread]
+    turn_numbers = accumulate((earlier != later for earlier, later in pairwise(in_order)), initial=0)
     for calls, blocks in _runs(threads):
-        first, turn_ids = len(calls), set[str | None]()
-        for n in reversed(range(calls[-1].length)):
-            while first and calls[first - 1].length > n:
-                first -= 1
-                turn_ids.add(calls[first].turn_id)
-            key, block = blocks[n]
+        turns, lengths = [next(turn_numbers) for _ in calls], [call.length for call in calls]
+        for n, (key, block) in enumerate(blocks):
             if block.origin == "tool_result":
-                result = results.setdefault(
-                    key, _Result(block.tool, calls[first].turn_id, block.tokens, calls[first].started_s)
-                )
+                first = bisect_right(lengths, n)
+                arrival = _Result(block.tool, calls[first].turn_id, block.tokens, calls[first].started_s, turns[first])
+                result = results.setdefault(key, arrival)
                 result.calls += len(calls) - first
-                result.turn_ids |= turn_ids
+                result.turns = turns[-1] - result.first_turn + 1
     return results
 
 
@@ -152,6 +150,6 @@ def _marked(summary: Summary, calls: list[Call], parts: list[Row]) -> list[Row]:
 
 
 def _name(result: _Result) -> str:
-    turns = f" in {len(result.turn_ids):,} turns" * (len(result.turn_ids) > 1)
+    turns = f" in {result.turns:,} turns" * (result.turns > 1)
     size = f"{figure(result.tokens)} tokens, carried for {counted(result.calls, 'call')}{turns}"
     return f"{result.tool or 'a result'}: {size}"

@@ -49,10 +49,13 @@ class View:
 
     name: str
     query: Query = ()
-    path: str = "/"
     applied: tuple[str, ...] = ()  # those of CARRIED that this page obeys
     filter: Filter = field(default_factory=Filter)
     grouping: Grouping = field(default_factory=Grouping)
+
+    @property
+    def path(self) -> str:
+        return _path(self.name)
 
     def values(self, key: str) -> list[str]:
         return [value for each, value in self.query if each == key]
@@ -70,7 +73,7 @@ class View:
         return _address(self.path, [pair for pair in self.query if pair != (key, value) and pair[0] != "page"])
 
     def page(self, name: str, /, **more: str) -> str:
-        return self._to("/" + name.removeprefix("overview"), list(more.items()))
+        return self._to(_path(name), list(more.items()))
 
     def turn(self, id: str) -> str:
         """A browser would take an id of dots for a step in the path."""
@@ -105,6 +108,10 @@ class View:
         replaced = set(map(_slot, more))
         kept = [pair for pair in self.query if pair[0] in CARRIED and _slot(pair) not in replaced]
         return _address(path, [*kept, *more])
+
+
+def _path(name: str) -> str:
+    return {"overview": "/", "turn": "/turn/"}.get(name, f"/{name}")
 
 
 def _slot(pair: tuple[str, str]) -> tuple[str, str]:
