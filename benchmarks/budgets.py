@@ -15,7 +15,6 @@ import multiprocessing
 import os
 import random
 import socket
-import sys
 import time
 from collections import defaultdict
 from contextlib import ExitStack
@@ -31,7 +30,8 @@ import turnmeter
 
 DAILY = {"per": "label:tenant", "window": "day"}
 BUDGETS = {"none": {}, "max_calls": {"max_calls": 10**9, **DAILY}, "max_usd": {"max_usd": 10**6, **DAILY}}
-HEADERS = {"content-type": "application/json"}
+KEY = f"sk-{os.urandom(32).hex()}"
+HEADERS = {"content-type": "application/json", "authorization": f"Bearer {KEY}"}
 BLOCK = 25
 
 
@@ -88,6 +88,7 @@ def start_litellm(stack, command, upstream, scratch):
     }
     (path := Path(scratch, "litellm.yaml")).write_text(json.dumps(config))
     env = os.environ | {"HOME": scratch, "LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY": "False"}
+    env["LITELLM_MASTER_KEY"] = KEY
     env["https_proxy"] = f"http://127.0.0.1:{free_port()}"  # so that nothing can be downloaded
     return start(stack, [command, "--config", str(path), "--host", "127.0.0.1"], env)
 
@@ -124,4 +125,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

@@ -66,7 +66,8 @@ def serve_upstream(listener):
     async def answer(reader, writer):
         try:
             while head := await reader.readuntil(b"\r\n\r\n"):
-                body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", head)[1]))
+                length = re.search(rb"(?i)content-length: (\d+)", head)
+                body = await reader.readexactly(int(length[1]) if length else 0)
                 writer.write(stream if body.startswith(b'{"stream"') else whole)
         except (EOFError, ConnectionError):
             writer.close()

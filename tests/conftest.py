@@ -1,4 +1,5 @@
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -68,3 +69,14 @@ def recorded(data_dir, caplog):
     assert result.expects_losses or not [
         each for each in caplog.get_records("call") if "be hooked" in each.getMessage()
     ]
+
+
+@pytest.fixture(name="settings")
+def _settings(request):
+    """Write the settings, and then record under them."""
+
+    def start(text):
+        Path("turnmeter.toml").write_text(text)
+        return request.getfixturevalue("recorded")
+
+    return start

@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import pytest
 from support.redis_server import RedisServer
 
@@ -15,14 +13,3 @@ def redis_server(tmp_path, monkeypatch):
 def each_store(request):
     """The server, or None for SQLite."""
     return request.getfixturevalue("redis_server") if request.param == "redis" else None
-
-
-@pytest.fixture
-def settings(request):
-    """Write the settings, and then record under them."""
-
-    def start(text):
-        Path("turnmeter.toml").write_text(text)
-        return request.getfixturevalue("recorded")
-
-    return start

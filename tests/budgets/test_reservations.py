@@ -21,7 +21,7 @@ import turnmeter
 from turnmeter import BudgetExceeded
 from turnmeter.budgets.standings import standings
 from turnmeter.budgets.store import open_store
-from turnmeter.recorder.budgets import sharing
+from turnmeter.recorder.budgets import reservations, sharing
 
 CALL_USD = 0.000021  # 100 tokens in and 10 out
 PROMPT = "x" * 400
@@ -195,3 +195,23 @@ def test_a_shared_budgets_refusal_comes_straight_through_a_stack(provider, recor
         with pytest.raises(BudgetExceeded):
             stacks.run(name, provider)
     assert len(provider.requests) == 1
+
+
+@each_scope
+def test_a_blocking_call_on_an_event_loop_does_not_wait_for_that_loops_calls(provider, recorded, scope, monkeypatch):
+    monkeypatch.setattr(reservations, "_MAX_WAIT_SECONDS", 20)
+    answer = threading.Event()
+    provider.play(lambda request: (answer.wait(60), Say("late"))[1], Say("done"))
+
+    async def main():
+        async with openai_client(provider, openai.AsyncOpenAI) as client:
+            under_way = asyncio.create_task(ask(client))
+            while not provider.requests:
+                await asyncio.sleep(0.01)
+            ask(openai_client(provider), "blocks the loop")
+            answer.set()
+            await under_way
+
+    with turnmeter.turn(max_tokens=1000, **scope):
+        asyncio.run(main())
+    assert len(provider.requests) == 2

@@ -8,7 +8,6 @@ import pickle
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import openai
 import pytest
@@ -42,17 +41,6 @@ def no_backoff(monkeypatch):
     monkeypatch.setattr(asyncio, "sleep", refuse(asyncio.sleep))
     yield
     assert slept == []
-
-
-@pytest.fixture
-def settings(request):
-    """Write the settings, and then record under them."""
-
-    def start(text):
-        Path("turnmeter.toml").write_text(text)
-        return request.getfixturevalue("recorded")
-
-    return start
 
 
 @each_stack

@@ -5,6 +5,7 @@ and held is under each limit, waits while only holds are in the way, and is refu
 """
 
 import math
+import threading
 from collections.abc import Callable, Collection
 
 from turnmeter.budgets.amounts import NO_CEILING, NOTHING, Amount, minus, plus
@@ -40,7 +41,7 @@ class Reservation:
         self._prompt_chars, self._model, self._began = prompt_chars, call.model, self._now()
         self._count: Amount = (int(not call.embedding), 0, 0)
         self._priced = any(ledger.budget.max_usd is not None for ledger in ledgers)
-        self._spender = turn.id, turn.name, agent
+        self._spender, self._thread = (turn.id, turn.name, agent), threading.get_ident()
         self._cover(ledgers)
 
     def _cover(self, ledgers: list[Ledger]) -> None:
@@ -221,12 +222,20 @@ class Reservation:
             self._enforcer.shared.send(shared)
 
     def charge_if_unread(self) -> None:
-        """A program may leave a stream unread until a call that waits for it has ended. So it stops holding."""
         if self._now() - self.unread_since > _UNREAD_SECONDS:
-            with self._lock:
-                if self.holds:
-                    self.release(advance := charges.likely(self._call, self._prompt_chars, self._priced))
-                    self._advance = advance
+            self._stop_holding()
 
-    def unblock(self) -> None:
+    def unblock(self, blocks_loop: bool) -> None:
+        """Some calls cannot end while this one waits for them: an unread stream, and those of a loop that it blocks."""
         self._enforcer.charge_unread_streams()
+        if blocks_loop and any(ledger.is_reserved(self._call.embedding) for ledger in self._ledgers):
+            for other in list(self._enforcer.holding):
+                if other._thread == self._thread and other._accounts.keys() & self._accounts.keys():
+                    other._stop_holding()
+
+    def _stop_holding(self) -> None:
+        """It is charged what is likely instead, until it ends."""
+        with self._lock:
+            if self.holds:
+                self.release(advance := charges.likely(self._call, self._prompt_chars, self._priced))
+                self._advance = advance

@@ -21,6 +21,7 @@ def wait(attempt: Attempt, reservation: Reservation) -> None:
         with _deciding(attempt, reservation) as pauses:
             while not _ask(reservation):
                 time.sleep(next(pauses))
+                reservation.unblock(blocks_loop=this_event_loop() is not None)
 
 
 async def wait_async(attempt: Attempt, reservation: Reservation) -> None:
@@ -28,6 +29,7 @@ async def wait_async(attempt: Attempt, reservation: Reservation) -> None:
         with _deciding(attempt, reservation) as pauses:
             while not (await _ask_aside(reservation) if reservation.needs_network() else _ask(reservation)):
                 await this_event_loop().sleep(next(pauses))
+                reservation.unblock(blocks_loop=False)
 
 
 async def _ask_aside(reservation: Reservation) -> bool:
@@ -50,7 +52,7 @@ async def _ask_aside(reservation: Reservation) -> bool:
 @contextmanager
 def _deciding(attempt: Attempt, reservation: Reservation) -> Iterator[Iterator[float]]:
     try:
-        yield _pauses(reservation)
+        yield _pauses()
     except BudgetExceeded:
         recorder.resume(attempt, granted=False)
         note_refusal(attempt.step)
@@ -72,9 +74,8 @@ def _ask(reservation: Reservation) -> bool:
         return True
 
 
-def _pauses(reservation: Reservation) -> Iterator[float]:
+def _pauses() -> Iterator[float]:
     seconds = _FIRST_PAUSE_SECONDS
     while True:
         yield seconds
-        reservation.unblock()
         seconds = min(seconds * 1.5, _LONGEST_PAUSE_SECONDS)
