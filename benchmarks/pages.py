@@ -5,6 +5,8 @@
 Each figure is the median of three visits, each with a filter or an id that the server has not seen.
 """
 
+import json
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -16,8 +18,10 @@ from reading import Install, chats, data_options, median, say
 def measure(install: Install) -> None:
     install.run("sql", "select 1")
     calls = f"FROM '{install.root}/parquet/call/*.parquet' WHERE outer_turn_ids IS NULL"
-    ids = "min(DISTINCT turn_id, 9), min(response_id, 3), min(DISTINCT conversation_id, 3)"
-    [(turns, responses, conversations)] = duckdb.execute(f"SELECT {ids} {calls}").fetchall()
+    ids = "min(DISTINCT turn_id, 9), min(response_id, 3)"
+    [(turns, responses)] = duckdb.execute(f"SELECT {ids} {calls}").fetchall()
+    listing = install.start("sessions", "--json", "--sort=calls", "--limit=3", stdout=subprocess.PIPE).communicate()[0]
+    sessions = [row["session_id"] for row in json.loads(listing)["tables"]["sessions"]["rows"]]
     pages = {
         "turns, by cost": lambda n: f"turns?sort=cost&page={1000 * n + 1}",
         "turns of an agent": lambda n: f"turns?agent=agent{n}",
@@ -28,7 +32,7 @@ def measure(install: Install) -> None:
         "search for a turn, and its receipt": lambda n: f"search?q={turns[n]}",
         "search for a response, and its receipt": lambda n: f"search?q={responses[n]}",
         "a receipt": lambda n: f"turn/{turns[n + 3]}",
-        "a session": lambda n: f"session?id=s{conversations[n]}",
+        "the longest sessions": lambda n: f"session?id={sessions[n]}",
         "overview of an agent": lambda n: f"?agent=agent{n}",
         "what if": lambda n: f"whatif?keep-turns={n + 1}",
         "what changed, of an agent": lambda n: f"changes?agent=agent{n}",
