@@ -138,7 +138,7 @@ def test_no_data_is_not_a_clean_report():
     assert "Nothing is recorded" in turnmeter("report", status=2).stderr
     write(call(), event(Gap, kind="lost", reason="disk_full"))
     assert "matches the filter" in turnmeter("report", "--model", "other", status=2).stderr
-    assert "matches the filter" in turnmeter("show", "--since", "1h", status=2).stderr
+    assert "Nothing in this period" in turnmeter("show", "--since", "1h", status=2).stderr
 
 
 @pytest.mark.parametrize("option", [("--since", "01/02/2026"), ("--label", "a"), ("--by", "colour"), ("nonsense",)])

@@ -9,7 +9,7 @@ from support import planted, shop, turnmeter
 from support.events import call, turn, write
 from support.serving import serving
 
-from turnmeter.analysis import TOPICS
+from turnmeter.server.pages import PAGES
 
 
 def page(*options):
@@ -58,8 +58,9 @@ def test_hidden_names_are_hidden_in_every_format(options):
 def test_no_planted_marker_is_on_a_page_or_in_the_metrics():
     turnmeter("run", "--", sys.executable, planted.__file__, f"{planted.MARKER}_argv")
     with serving() as client:
-        texts = [client.get(f"/{path}").raise_for_status().text for path in ("", *TOPICS, "metrics")]
+        texts = [client.get(f"/{path}").raise_for_status().text for path in (*PAGES.keys() - {"session"}, "metrics")]
         receipts = set(re.findall(r'href="(/turn/\w+)"', "".join(texts)))
-        texts += [client.get(path).raise_for_status().text for path in sorted(receipts)[:4]]
+        sessions = re.findall(r'href="(/session\?id=[^"]+)"', "".join(texts))
+        texts += [client.get(path).raise_for_status().text for path in (*sorted(receipts)[:4], min(sessions))]
     assert len(receipts) > 5
     planted.assert_no_marker("".join([*texts, page()]))
