@@ -46,7 +46,7 @@ class Provider(BaseHTTPRequestHandler):
             kind, chunks = answer(self.path, body)
         self.send_response(200)
         self.send_header("content-type", kind)
-        if b"wants-gzip" in body:  # as a hosted provider answers
+        if chunks and b"wants-gzip" in body:  # as a hosted provider answers
             chunks = [gzip.compress(chunks[0])]
             self.send_header("content-encoding", "gzip")
             for number in range(20):
