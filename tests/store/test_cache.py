@@ -9,7 +9,7 @@ from pathlib import Path
 
 import duckdb
 import pytest
-from support import sql, turnmeter
+from support import deliveries, sql, turnmeter
 from support.cache import CACHE_PRICES
 from support.events import PRICES, T0, call, turn, values, write
 from support.traffic_model import HOUR, answers, traffic
@@ -17,7 +17,7 @@ from support.traffic_model import HOUR, answers, traffic
 from turnmeter import analysis
 from turnmeter.segments import encode_line, open_segment
 from turnmeter.store import Filter, Store
-from turnmeter.store.cache import slices
+from turnmeter.store.cache import files, slices
 from turnmeter.store.pruning import prune
 
 COUNT = "SELECT count(*) FROM calls"
@@ -128,14 +128,20 @@ def test_the_roll_ups_of_full_slices_are_bundled_and_hold_nothing_that_was_prune
     assert stored.fetchall() == [("later",)]
 
 
-def test_a_cache_from_another_release_is_built_again(data_dir):
-    write(call())
-    values(COUNT)
-    before, manifest = batches(data_dir), data_dir / "cache" / "manifest"
-    content = manifest.read_bytes()
-    at = content.index(b"code") + 5
-    manifest.write_bytes(content[:at] + b"0" * 16 + content[at + 16 :])
-    assert (values(COUNT), before & batches(data_dir)) == ([(1,)], set())
+def test_nothing_that_another_release_cached_is_used(data_dir, monkeypatch):
+    write(call(), *deliveries.sample())
+
+    def built():
+        assert values("SELECT count(*) > 0 FROM calls, deliveries") == [(True,)]
+        return {path.name for path in (data_dir / "cache").glob("*.*") if path.suffix != ".census"}
+
+    before = built()
+    monkeypatch.setattr(duckdb, "__version__", "another")
+    files._code.cache_clear()
+    try:
+        assert before.isdisjoint(built())
+    finally:
+        files._code.cache_clear()
 
 
 def _cut(path):

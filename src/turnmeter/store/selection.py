@@ -79,7 +79,8 @@ class Selection:
         if name == "selected_turns":
             return f"{grouped} FROM all_turns WHERE {own} AND {_IN_SELECTED_TURN if filter else 'true'}"
         if name == "selected_roots":  # a turn is selected whole, by any call or end in its outermost turn
-            calls = f"all_calls WHERE {self._on_call}" if self._only else "selected_calls"
+            is_read = "selected_calls" in self._defined and not self._only
+            calls = "selected_calls" if is_read else f"all_calls WHERE {self._on_call}"
             return f"""
                 SELECT root_turn_id FROM {calls}
                 UNION
