@@ -27,7 +27,7 @@ def timed(install: Install, *arguments: str, new_calls: int = 300) -> Timing:
 
 def measure(installs: list[Install]) -> None:
     for each in installs:
-        each.run("sql", "select 1")  # compacts
+        each.run("sql", "select 1")  # packs
     say("ship", [each.run("ship", url(each)) for each in installs])
     say("first report", [each.run("report", "--clickhouse", url(each)) for each in installs])
     say("report, with nothing new", [timed(each, "report", new_calls=0) for each in installs])

@@ -148,7 +148,7 @@ def arrive(root: Path, calls: int, turn: Callable[..., Iterator[Event]] = turn_e
 
 
 def repeat(source: Path, root: Path, times: int) -> None:
-    """A compacted store several times over, each time earlier and under other ids, since generating it takes long."""
+    """A packed store several times over, each time earlier and under other ids, since generating it takes long."""
     (root / "segments").mkdir(parents=True)
     calls = f"'{source}/parquet/call/*.parquet'"
     [(span_s,)] = duckdb.execute(f"SELECT max(started_at) - min(started_at) + 60 FROM {calls}").fetchall()

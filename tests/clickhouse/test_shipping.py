@@ -13,7 +13,7 @@ from turnmeter.segments import encode_line, open_segment
 from turnmeter.store import Store, pruning
 from turnmeter.store.clickhouse import shipping
 from turnmeter.store.clickhouse.address import Address
-from turnmeter.store.compaction import compaction_lock
+from turnmeter.store.packing import packing_lock
 
 
 def ship(server, root):
@@ -68,9 +68,9 @@ def test_an_open_segment_gives_its_whole_lines_and_they_count_once_after_it_clos
         assert store.query("SELECT reason FROM gap_events") == [{"reason": "torn_line"}]
 
 
-def test_a_segment_that_cannot_be_compacted_is_sent_all_the_same(server, data_dir):
+def test_a_segment_that_cannot_be_packed_is_sent_all_the_same(server, data_dir):
     write(*(events := some(2)))
-    with compaction_lock(data_dir):
+    with packing_lock(data_dir):
         assert (ship(server, data_dir), ship(server, data_dir)) == (4, 0)
     assert ids(clickhouse=server.url) == ids_of(events)
 
@@ -165,7 +165,7 @@ def test_following_waits_out_an_outage(server, data_dir):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TURNMETER_KILL_SEEDS", 1))))
 def test_killed_at_random_points_it_loses_nothing_and_counts_nothing_twice(server, data_dir, seed):
-    """Among open segments, compaction and merges. A kill comes a moment after one of the round's queries."""
+    """Among open segments, packing and merges. A kill comes a moment after one of the round's queries."""
     rng, events, inserts = random.Random(seed), [], []
     with open(open_segment(data_dir), "wb", buffering=0) as segment:
         for number in range(12):

@@ -8,9 +8,9 @@ from support.serving import eventually, serving
 from support.spans import chat, request
 
 
-def test_sigterm_in_the_middle_of_compacting_ends_it_and_loses_nothing(data_dir):
+def test_sigterm_in_the_middle_of_packing_ends_it_and_loses_nothing(data_dir):
     write(call(), call(1), turn())
-    # A pipe with no reader holds the compaction for ever: after the calls are in Parquet, and before the turn is.
+    # A pipe with no reader holds the packing for ever: after the calls are in Parquet, and before the turn is.
     (data_dir / "parquet/turn").mkdir(parents=True)
     os.mkfifo(draft := data_dir / "parquet/turn/draft")
     with serving() as client:

@@ -94,7 +94,7 @@ def test_after_an_outage_the_central_report_equals_the_local_one(central, provid
         for n in range(3):
             ask(f"during {n}")
             time.sleep(0.6)
-        assert values("SELECT count(*) FROM calls") == [(8,)]  # which compacts the closed segments
+        assert values("SELECT count(*) FROM calls") == [(8,)]  # which packs the closed segments
         with central():
             ask("after")
             eventually(lambda: len(list(data_dir.glob("unsent/*/*.jsonl"))) == 1)

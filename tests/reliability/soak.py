@@ -1,4 +1,4 @@
-"""Kills writers, compactors, builders, readers and the OTLP receiver at random points, and checks every reading.
+"""Kills writers, packers, builders, readers and the OTLP receiver at random points, and checks every reading.
 
     python tests/reliability/soak.py [--kills 400] [--seed 0]
     python tests/reliability/soak.py --budgets sqlite|redis [--cap 20000] [--anywhere]    see budget_soak.py
@@ -37,7 +37,7 @@ from turnmeter.store import Store
 from turnmeter.store.cache import slices
 
 # The longest that each lives, in seconds of an idle machine: a few rounds of its work.
-LIFETIMES = {"write": 0.8, "compact": 1.0, "rebuild": 1.0, "read": 1.5, "serve": 1.5}
+LIFETIMES = {"write": 0.8, "pack": 1.0, "rebuild": 1.0, "read": 1.5, "serve": 1.5}
 
 
 class Soak:
@@ -77,7 +77,7 @@ class Soak:
                 time.sleep(0.005)
         turnmeter.uninstall()
 
-    def compact(self):
+    def pack(self):
         while True:
             with Store.open():
                 time.sleep(0.01)

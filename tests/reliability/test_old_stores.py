@@ -31,11 +31,11 @@ def rows(query):
     return [tuple(row.values()) for row in sql(query)]
 
 
-@pytest.mark.parametrize("compacted", [False, True])
-def test_format_1_opens_whole(data_dir, tmp_path, compacted):
+@pytest.mark.parametrize("packed", [False, True])
+def test_format_1_opens_whole(data_dir, tmp_path, packed):
     shutil.copytree(ROOT / "tests/fixtures/format-1", data_dir)
     (tmp_path / "turnmeter.toml").write_text(PRICES)
-    with locked(data_dir / "segments", shared=True) if not compacted else nullcontext():
+    with locked(data_dir / "segments", shared=True) if not packed else nullcontext():
         counts = " UNION ALL ".join(f"SELECT '{tag}' AS tag, count(*) AS n FROM {tag}_events" for tag in EVENTS)
         assert dict(rows(counts)) == {tag: 2 * count for tag, count in EVENTS.items()}
         assert rows("SELECT reason, sum(count) FROM gap_events GROUP BY 1 ORDER BY 1") == [
@@ -52,5 +52,5 @@ def test_format_1_opens_whole(data_dir, tmp_path, compacted):
         assert rows("SELECT state, count(*) FROM deliveries GROUP BY 1 ORDER BY 1") == [("dropped", 2), ("shown", 2)]
         assert rows("SELECT tool, traffic, hop_ms > 0 FROM hops") == [("ping", "own", True)] * 2
         assert json.loads(turnmeter("report", "--json", "--label", "plan=pro").stdout)["tables"]
-    assert any((data_dir / "segments").iterdir()) != compacted
+    assert any((data_dir / "segments").iterdir()) != packed
     assert not (data_dir / "unreadable").exists()

@@ -96,7 +96,7 @@ def test_only_what_an_event_or_a_price_bears_on_is_built_again(data_dir, small_s
     assert values("SELECT round(sum(cost_usd), 6) FROM calls WHERE model = 'm'") == [(36,)]
 
 
-def test_compacting_and_merging_build_nothing(data_dir):
+def test_packing_and_merging_build_nothing(data_dir):
     descriptor = open_segment(data_dir)
     os.write(descriptor, encode_line(call()))
     values(COUNT)
@@ -184,7 +184,7 @@ def test_a_reading_that_may_not_write_adds_what_is_new_and_leaves_the_cache_alon
     values(COUNT)
     write(call(1))
     before = sorted(data_dir.rglob("*"))
-    with Store.open(compact=False) as store:
+    with Store.open(pack=False) as store:
         assert store.query("SELECT calls FROM turns") == [{"calls": 2}]
     assert sorted(data_dir.rglob("*")) == before
 
@@ -217,7 +217,7 @@ def test_a_damaged_part_that_cannot_be_moved_is_passed_over(data_dir):
     write(call(), turn())
     values(COUNT)
     _cut(part := next((data_dir / "parquet" / "call").iterdir()))
-    with Store.open(compact=False) as store:
+    with Store.open(pack=False) as store:
         assert analysis.report(store).findings[0].title == "1 event could not be read"
     assert part.exists()
 

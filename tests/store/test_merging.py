@@ -21,7 +21,7 @@ def contents(directory):
     return {path: path.read_bytes() for path in Path(directory).rglob("*") if path.is_file()}
 
 
-def test_compacted_closed_and_open_events_all_come_in_once(data_dir):
+def test_packed_closed_and_open_events_all_come_in_once(data_dir):
     shared = call(0)
     write(shared, call(1))
     values("SELECT 1")

@@ -27,7 +27,7 @@ def calls(times):
     return [call(at, turn_id=f"t{at}", response_id=random.Random(at).randbytes(32).hex()) for at in times]
 
 
-def compacted(*events):
+def packed(*events):
     write(*events)
     values(COUNT)
 
@@ -80,7 +80,7 @@ def test_a_turn_that_stays_keeps_the_servers_end_of_its_hops():
 @pytest.mark.parametrize("size", [0, 30_000, 150_000])
 def test_a_size_is_met_by_deleting_the_oldest_and_not_much_more(data_dir, size):
     for start in range(0, 6000, 2000):
-        compacted(*calls(range(start, start + 2000)))
+        packed(*calls(range(start, start + 2000)))
     pruned = prune(None, size)
     assert size * 0.7 <= pruned.bytes_after == sum(path.stat().st_size for path in data_dir.rglob("*.parquet")) <= size
     assert values("SELECT started_s FROM calls ORDER BY 1") == [(T0 + at,) for at in range(pruned.events, 6000)]
@@ -91,7 +91,7 @@ DELIVERIES = "SELECT message_id, sent_at FROM deliveries ORDER BY 1"
 
 
 def test_a_log_with_no_times_is_as_old_as_its_import():
-    compacted(*calls(range(3)))
+    packed(*calls(range(3)))
     assert imported(UNDATED) == 2
     assert prune(time.time() - 3600, None).events == 3
     assert (values(DELIVERIES), imported(UNDATED)) == ([("1", None), ("2", None)], 0)
@@ -99,7 +99,7 @@ def test_a_log_with_no_times_is_as_old_as_its_import():
 
 
 def test_a_log_with_no_times_is_not_the_first_to_go_for_size():
-    compacted(*calls(range(2000)))
+    packed(*calls(range(2000)))
     imported(UNDATED)
     assert 0 < prune(None, 50_000).events < 2000
     assert len(values(DELIVERIES)) == 2
@@ -113,7 +113,7 @@ def test_a_log_with_no_times_from_the_first_release_stays_and_is_not_imported_tw
     ]
     names = "event_id", "delivery_id", "message_id", "sender", "recipient"
     old = event(Delivery, delivery_id="old", team="t", message_id="1", sender="x", recipient="y")
-    compacted(old, *(Delivery(**log, **dict(zip(names, row, strict=True))) for row in as_stored))
+    packed(old, *(Delivery(**log, **dict(zip(names, row, strict=True))) for row in as_stored))
     assert prune(T0 + 10, None).events == 1
     assert (values(DELIVERIES), imported(UNDATED)) == ([("1", None), ("2", None)], 0)
 
@@ -136,11 +136,11 @@ def test_an_open_segment_is_left_and_keeps_its_turn(data_dir):
 
 
 def test_a_reader_keeps_what_it_opened_and_merged_parts_do_not_come_back():
-    compacted(*calls([0]))
+    packed(*calls([0]))
     with ThreadPoolExecutor() as pool:
         with Store.open() as reader:
             for at in range(1, 8):
-                compacted(*calls([at]))
+                packed(*calls([at]))
             pruning = pool.submit(prune, T0 + 7, None)
             with pytest.raises(TimeoutError):
                 pruning.result(0.5)
@@ -152,7 +152,7 @@ def test_a_reader_keeps_what_it_opened_and_merged_parts_do_not_come_back():
 @pytest.mark.parametrize("renames", range(4))
 def test_killed_at_any_step_it_loses_nothing_that_was_to_stay(renames):
     for start in range(3):
-        compacted(*calls(range(start, 30, 3)))
+        packed(*calls(range(start, 30, 3)))
     program = f"""
 import itertools, os, sys
 from turnmeter.store.pruning import prune
@@ -168,7 +168,7 @@ os.kill(os.getpid(), 9)
 
 
 def test_it_is_safe_beside_writers_and_readers():
-    compacted(*calls([0]))
+    packed(*calls([0]))
     with ThreadPoolExecutor(2) as pool:
         for number in range(1, 7):
             pruning = pool.submit(prune, T0 + 1000, None)

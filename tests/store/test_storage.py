@@ -33,7 +33,7 @@ def test_no_directory_reads_as_empty_and_is_not_created(data_dir):
     assert not data_dir.exists()
 
 
-def test_reading_compacts_closed_segments_and_leaves_open_ones(data_dir):
+def test_reading_packs_closed_segments_and_leaves_open_ones(data_dir):
     write(call(), turn())
     descriptor = open_segment(data_dir)
     line = encode_line(call(2))
@@ -46,7 +46,7 @@ def test_reading_compacts_closed_segments_and_leaves_open_ones(data_dir):
     assert not any(stat.S_IMODE(path.stat().st_mode) & 0o077 for path in files(data_dir / "parquet", "*"))
 
 
-def test_compaction_changes_no_value(data_dir):
+def test_packing_changes_no_value(data_dir):
     descriptor = open_segment(data_dir)
     os.write(descriptor, encode_line(call(labels={"k": "é'\0"}, tool_calls=("a", "b"), outer_turn_ids=("o",))))
     before = query("SELECT * FROM calls")
@@ -76,7 +76,7 @@ def test_lines_that_this_release_cannot_read_are_counted_and_kept(data_dir):
     assert kept.read_bytes().endswith(b"".join(unreadable))
 
 
-def test_a_segment_that_outlives_its_compaction_is_read_once(data_dir):
+def test_a_segment_that_outlives_its_packing_is_read_once(data_dir):
     write(call(), call(1), tail=b"{")
     [segment] = files(data_dir, "*.jsonl")
     lines = segment.read_bytes()
@@ -148,11 +148,11 @@ def test_a_directory_name_is_not_a_pattern(tmp_path, monkeypatch):
     assert values("SELECT model FROM calls") == [("m",)]
 
 
-def test_killed_compactors_beside_writers_and_readers_lose_and_repeat_nothing(data_dir):
-    compactor = "print(flush=True)\nwhile True:\n    with Store.open(): pass"
+def test_killed_packers_beside_writers_and_readers_lose_and_repeat_nothing(data_dir):
+    packer = "print(flush=True)\nwhile True:\n    with Store.open(): pass"
     rng, written = random.Random(1), 0
     for _ in range(5):
-        children = [python(compactor, stdout=subprocess.PIPE) for _ in range(2)]
+        children = [python(packer, stdout=subprocess.PIPE) for _ in range(2)]
         try:
             for child in children:
                 child.stdout.readline()

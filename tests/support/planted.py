@@ -118,5 +118,5 @@ if __name__ == "__main__":
     logging.getLogger("turnmeter").setLevel(logging.DEBUG)
     with Provider() as running:
         plant(running)
-    segments = Path(os.environ["TURNMETER_DIR"]).glob("segments/*")  # before `run` compacts them
+    segments = Path(os.environ["TURNMETER_DIR"]).glob("segments/*")  # before `run` packs them
     Path("as_written").write_text("".join(path.read_text() for path in segments))

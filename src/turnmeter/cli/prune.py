@@ -57,7 +57,7 @@ def command(older_than: float | None, max_size: int | None, dry_run: bool, as_js
         return
     click.echo(_outcome(pruned, dry_run))
     if pruned.segment_bytes:
-        click.echo(f"Another {_size(pruned.segment_bytes)} is in segments that are not yet compacted, and stays.")
+        click.echo(f"Another {_size(pruned.segment_bytes)} is in segments that are not yet packed, and stays.")
 
 
 def _outcome(pruned: Pruned, dry_run: bool) -> str:

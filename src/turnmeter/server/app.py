@@ -27,7 +27,7 @@ from turnmeter.server.counters import Counters
 from turnmeter.server.pages import PAGES, Pages, Parsers
 from turnmeter.store import Store
 
-_COMPACT_EVERY_S = 60
+_PACK_EVERY_S = 60
 _READ_AT_ONCE, _MOST_WAITING = 2, 32
 _STOP_WITHIN_S = 5  # Docker kills after ten
 _HEADERS = {
@@ -71,7 +71,7 @@ class _Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """A thread cannot be cancelled, so the process leaves without it.
 
-        That loses nothing: a batch is on disk before it is acknowledged, and compaction may be killed at any point.
+        That loses nothing: a batch is on disk before it is acknowledged, and packing may be killed at any point.
         """
         deadline = threading.Timer(_STOP_WITHIN_S, os._exit, [0])
         deadline.daemon = True
@@ -90,9 +90,9 @@ class _Site:
 
     @asynccontextmanager
     async def lifespan(self, app: Starlette) -> AsyncIterator[None]:
-        compacting = asyncio.create_task(self._keep_compacting())
+        packing = asyncio.create_task(self._keep_packing())
         yield
-        compacting.cancel()
+        packing.cancel()
         self._readers.shutdown(cancel_futures=True)  # waits, since a signal may end the process straight after
 
     async def page(self, request: Request) -> Response:
@@ -121,15 +121,15 @@ class _Site:
         finally:
             self._waiting -= 1
 
-    def _compact(self) -> None:
+    def _pack(self) -> None:
         with suppress(TurnmeterError), Store.open(root=self._root):
             pass
 
-    async def _keep_compacting(self) -> None:
+    async def _keep_packing(self) -> None:
         """From the start, so that the first visitor finds the cache built."""
         while True:
-            await asyncio.wrap_future(self._readers.submit(self._compact))
-            await asyncio.sleep(_COMPACT_EVERY_S)
+            await asyncio.wrap_future(self._readers.submit(self._pack))
+            await asyncio.sleep(_PACK_EVERY_S)
 
 
 def _chart_library(request: Request) -> Response:

@@ -28,7 +28,7 @@ _JSON, _PROTOBUF = "application/json", "application/x-protobuf"
 # No type that a web page may post without asking first is among these.
 _DECODERS = {_JSON: decoding.from_json, _PROTOBUF: decoding.from_protobuf}
 _AT_ONCE = 2  # batches being decoded: one computes while another waits for the disk
-_SEGMENT_SECONDS = 30  # only a closed segment is compacted or pruned
+_SEGMENT_SECONDS = 30  # only a closed segment is packed or pruned
 _DAMAGED = "These spans lack a valid trace id, span id, start or end."
 
 

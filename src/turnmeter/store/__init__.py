@@ -1,4 +1,4 @@
-"""Recorded events as SQL views: segments, compaction to Parquet, prices, filters and import."""
+"""Recorded events as SQL views: segments, packing to Parquet, prices, filters and import."""
 
 from turnmeter.store.filter import Filter, Grouping
 from turnmeter.store.snapshot import Store

@@ -27,7 +27,7 @@ def find(engine: Engine, root: Path) -> list[Path]:
 
 
 def set_aside(root: Path, damaged: Damaged) -> None:
-    """Out of the way of compacting, pruning and shipping. Needs the compaction lock."""
+    """Out of the way of packing, pruning and shipping. Needs the packing lock."""
     count = "" if damaged.events is None else f"{damaged.events}-events."
     name = f"{damaged.path.parent.name}.{damaged.path.stem}.{time.time_ns()}.{count}parquet"
     make_directory(root / "unreadable")

@@ -23,7 +23,7 @@ class Segment:
             yield loss
         try:
             file = self.path.open("rb")
-        except FileNotFoundError:  # compacted since it was listed
+        except FileNotFoundError:  # packed since it was listed
             return
         with file:
             previous, number = None, 0

@@ -1,4 +1,4 @@
-"""The record in a data directory: its Parquet parts, and the segments that are not compacted yet."""
+"""The record in a data directory: its Parquet parts, and the segments that are not packed yet."""
 
 from collections.abc import Collection, Sequence
 from itertools import chain
@@ -24,7 +24,7 @@ class LocalRecord:
         self.scope = Scope(engine)
         self.sources: list[Source] = []
         self._paths: dict[str, Path] = {}
-        # Segments are read before parts are listed, so one that is compacted meanwhile is found in its part.
+        # Segments are read before parts are listed, so one that is packed meanwhile is found in its part.
         pending = stage(chain.from_iterable(segment.events() for segment in segments(root)), engine.scratch)
         stored = {tag: [part for part in parts.live(root, tag) if part.path not in damaged] for tag in schema.TYPES}
         for tag, found in stored.items():

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_hexdigest
 from turnmeter.errors import TurnmeterError
 from turnmeter.locks import locked
 from turnmeter.segments import create_directory, segment_directory
-from turnmeter.store import compaction, damage, parts, schema
+from turnmeter.store import damage, packing, parts, schema
 from turnmeter.store.cache import files
 from turnmeter.store.cache.build import Cache
 from turnmeter.store.cache.files import Files
@@ -41,7 +41,7 @@ def open_local(engine: Engine, root: Path, may_write: bool) -> Iterator[tuple[Ca
         def attempt(folder: Path, writing: bool) -> Cache:
             reading.close()
             if writing:
-                compaction.compact_if_possible(engine, root)
+                packing.pack_if_possible(engine, root)
             reading.enter_context(locked(root, shared=True, wait=True))
             return _build(engine, folder, writing, lambda: LocalRecord(engine, root, [each.path for each in damaged]))
 
@@ -81,13 +81,13 @@ def open_remote(engine: Engine, root: Path, url: str) -> Iterator[tuple[Cache, l
                 yield cache, []
 
 
-def compact(engine: Engine, root: Path) -> None:
+def pack(engine: Engine, root: Path) -> None:
     """For a command that goes on to work on the parts themselves, and so must not meet one that was cut short."""
     with locked(root, shared=True, wait=True):
         whole = all(is_whole(part.path) for tag in schema.TYPES for part in parts.live(root, tag))
     if not whole:
         _set_damage_aside(engine, root, may_write=True)
-    compaction.compact_if_possible(engine, root)
+    packing.pack_if_possible(engine, root)
 
 
 def _build(engine: Engine, folder: Path, may_write: bool, record: Callable[[], Record]) -> Cache:
@@ -110,7 +110,7 @@ def _set_damage_aside(engine: Engine, root: Path, may_write: bool) -> list[Damag
     if may_write and not found:
         files.discard(cache_folder(root))
     if may_write and found:
-        with suppress(OSError), compaction.compaction_lock(root) as held:
+        with suppress(OSError), packing.packing_lock(root) as held:
             for each in found if held else ():
                 damage.set_aside(root, each)
             return [] if held else found

@@ -51,7 +51,7 @@ def name(path: Path) -> str:
 
 
 def publish(engine: Engine, select: str, folder: Path, first: int, last: int) -> int:
-    """Write the rows as a part that appears whole or not at all, and count them. Needs the compaction lock."""
+    """Write the rows as a part that appears whole or not at all, and count them. Needs the packing lock."""
     make_directory(folder.parent)
     make_directory(folder)
     draft = folder / "draft"

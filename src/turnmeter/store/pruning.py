@@ -1,6 +1,6 @@
-"""Deletes the oldest compacted events, and keeps every turn whole.
+"""Deletes the oldest packed events, and keeps every turn whole.
 
-Parts are deleted or replaced one rename at a time, with compactors and readers locked out. So wherever it is killed,
+Parts are deleted or replaced one rename at a time, with packers and readers locked out. So wherever it is killed,
 every event that was to stay is there, once. Writers are never held up: an open segment is left as it is.
 
 A delivery from a log with no times starts at 0. It counts as no older than the file that it is stored in.
@@ -17,7 +17,7 @@ from typing import NamedTuple
 from turnmeter.errors import TurnmeterError
 from turnmeter.locks import locked
 from turnmeter.segments import data_directory, segment_directory, unsent_directory
-from turnmeter.store import compaction, local, opening, parts, schema
+from turnmeter.store import local, opening, packing, parts, schema
 from turnmeter.store.engine import Engine, connect
 from turnmeter.store.lines import segments
 from turnmeter.store.snapshot import Store, explained
@@ -39,7 +39,7 @@ class Pruned:
     before_s: float | None = None
     bytes_before: int = 0
     bytes_after: int = 0  # in a dry run, an estimate
-    segment_bytes: int = 0  # not yet compacted, and so out of reach
+    segment_bytes: int = 0  # not yet packed, and so out of reach
 
 
 class _Cut(NamedTuple):
@@ -56,8 +56,8 @@ def prune(before_s: float | None, max_bytes: int | None, *, dry_run: bool = Fals
         raise TurnmeterError(f"There is no recorded data in {root}.")
     with explained():
         with connect() as engine:
-            opening.compact(engine, root)
-        with compaction.compaction_lock(root, wait=True) as held:
+            opening.pack(engine, root)
+        with packing.packing_lock(root, wait=True) as held:
             if not held:
                 raise TurnmeterError(f"Cannot lock {root}. Prune a directory on a local disk.")
             size = _size(root)

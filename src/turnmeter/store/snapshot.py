@@ -54,16 +54,16 @@ class Store:
         grouping: Grouping | None = None,
         root: Path | None = None,
         clickhouse: str | None = None,
-        compact: bool = True,
+        pack: bool = True,
     ) -> Iterator["Store"]:
         """Read the directory, or else ClickHouse at a URL. Later writes are not seen.
 
-        With `compact`, segments are compacted and the cache is saved. Without, nothing in the directory changes.
+        With `pack`, segments are packed and the cache is saved. Without, nothing in the directory changes.
         """
         root = root or data_directory()
         with explained(), connect() as engine:
             if clickhouse is None:
-                opened = opening.open_local(engine, root, compact)
+                opened = opening.open_local(engine, root, pack)
             else:
                 opened = opening.open_remote(engine, root, clickhouse)
             with opened as (cache, damaged):

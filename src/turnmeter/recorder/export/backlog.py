@@ -29,7 +29,7 @@ class Busy(Exception):
 
 
 class SegmentBacklog:
-    """A folder of hard links to segments, so that compaction takes nothing that is unsent.
+    """A folder of hard links to segments, so that packing takes nothing that is unsent.
 
     The processes of a data directory share it, and one at a time sends for all. So what a dead worker left is sent too.
     """

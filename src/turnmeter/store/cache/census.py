@@ -1,7 +1,7 @@
 """Which minutes' events changed.
 
 A source's census has, for each minute, a count of its events and a sum of their ids' hashes. The censuses of the
-sources that came, less those of the sources that went, leave the minutes that changed. So compacting, which only moves
+sources that came, less those of the sources that went, leave the minutes that changed. So packing, which only moves
 events, changes nothing, and importing, pruning and damage need no rule of their own.
 """
 

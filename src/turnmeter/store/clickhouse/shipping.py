@@ -50,10 +50,10 @@ def ship(address: Address, root: Path) -> int:
         raise TurnmeterError(f"There is no recorded data in {root}.")
     with explained(), session(address, _SETTINGS) as server, connect() as engine:
         tables.create(server)
-        opening.compact(engine, root)
+        opening.pack(engine, root)
         with locked(root, shared=True, wait=True):
             shipper = _Shipper(server, engine)
-            # Parts are listed after segments are read, so a segment that is compacted meanwhile is found in its part.
+            # Parts are listed after segments are read, so a segment that is packed meanwhile is found in its part.
             sent = shipper.ship([shipper.segment(segment) for segment in segments(root)])
             return sent + shipper.ship(
                 [shipper.part(tag, each) for tag in schema.TYPES for each in parts.live(root, tag)]
@@ -94,7 +94,7 @@ class _Shipper:
         return sent
 
     def segment(self, segment: Segment) -> _Source:
-        """A closed one is met only where it could not be compacted."""
+        """A closed one is met only where it could not be packed."""
         name = xxh3_128_hexdigest(os.fsencode(segment.path.name) + bytes(segment.closed))
         return _Source(name, partial(self._send_closed if segment.closed else self._send_open, segment))
 
@@ -108,7 +108,7 @@ class _Shipper:
         """Whole lines only. A damaged one is accounted for when the segment closes."""
         try:
             file = segment.path.open("rb")
-        except FileNotFoundError:  # compacted since it was listed
+        except FileNotFoundError:  # packed since it was listed
             return
         with file:
             size = os.fstat(file.fileno()).st_size  # or a busy writer would never let us finish

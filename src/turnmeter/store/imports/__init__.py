@@ -16,7 +16,7 @@ from typing import Any, Protocol
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.base import Event
 from turnmeter.segments import create_directory, data_directory
-from turnmeter.store import compaction, opening
+from turnmeter.store import opening, packing
 from turnmeter.store.engine import Engine, connect
 from turnmeter.store.imports import deliveries, elevenlabs, logs, otlp
 from turnmeter.store.snapshot import explained
@@ -75,10 +75,10 @@ def import_events(records: Iterator[Event | None], root: Path | None = None) -> 
 
     with explained(), connect() as engine:
         events = counted()
-        # Read before locking: a pipe may be slow, and must not hold up other compactors.
+        # Read before locking: a pipe may be slow, and must not hold up other packers.
         while batch := list(islice(events, _BATCH_EVENTS)):
             with adding(engine, root):
-                counts.added += compaction.add(engine, root, batch)
+                counts.added += packing.add(engine, root, batch)
             batch.clear()  # before the next is read
     return counts
 
@@ -86,9 +86,9 @@ def import_events(records: Iterator[Event | None], root: Path | None = None) -> 
 @contextmanager
 def adding(engine: Engine, root: Path) -> Iterator[None]:
     create_directory(root)
-    opening.compact(engine, root)
-    with compaction.compaction_lock(root, wait=True) as held:
+    opening.pack(engine, root)
+    with packing.packing_lock(root, wait=True) as held:
         if not held:
             raise TurnmeterError(f"Cannot lock {root}. Import into a directory on a local disk.")
-        compaction.compact(engine, root)
+        packing.pack(engine, root)
         yield

@@ -5,7 +5,7 @@ from pathlib import Path
 from turnmeter.errors import TurnmeterError
 from turnmeter.locks import locked
 from turnmeter.segments import data_directory
-from turnmeter.store import compaction, local, parts
+from turnmeter.store import local, packing, parts
 from turnmeter.store.engine import connect
 from turnmeter.store.imports import Imported, adding
 from turnmeter.store.snapshot import explained
@@ -27,5 +27,5 @@ def import_directory(other: Path) -> Imported:
                 if ours := parts.live(root, tag):
                     theirs = f"SELECT * FROM ({theirs}) ANTI JOIN {parts.relation(ours)} USING (event_id)"
                 counts.found += found
-                counts.added += compaction.append(engine, root, tag, theirs)
+                counts.added += packing.append(engine, root, tag, theirs)
     return counts

@@ -34,7 +34,7 @@ class History(NamedTuple):
 
 
 def read_history(root: Path, agent: str | None, run_id: str) -> History:
-    with Store.open(Filter(agent=agent), root=root, compact=False) as store:
+    with Store.open(Filter(agent=agent), root=root, pack=False) as store:
         if not store.has("call"):
             return History({}, {}, ())
         # A summariser's call is a thread of its own, and may use another model.

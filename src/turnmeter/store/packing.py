@@ -1,7 +1,7 @@
 """Closed segments become Parquet, and small parts become larger ones.
 
 Any step may be the last: a segment is deleted only after its events are in a part, and an event that is in both is
-read once, by its id. One process compacts at a time, under a lock on the segment directory. Readers share a lock on
+read once, by its id. One process packs at a time, under a lock on the segment directory. Readers share a lock on
 the data directory, which only keeps superseded parts from being deleted under them.
 """
 
@@ -28,20 +28,20 @@ _FULL_PART_BYTES = 12 * 2**20  # whoever reads next waits for a merge
 _PARTS_TO_MERGE = 6
 
 
-def compaction_lock(root: Path, *, wait: bool = False) -> AbstractContextManager[bool]:
+def packing_lock(root: Path, *, wait: bool = False) -> AbstractContextManager[bool]:
     return locked(segment_directory(root), wait=wait)
 
 
-def compact_if_possible(engine: Engine, root: Path) -> None:
-    """On a read-only or full disk, or beside another compactor, reading goes on without."""
+def pack_if_possible(engine: Engine, root: Path) -> None:
+    """On a read-only or full disk, or beside another packer, reading goes on without."""
     if os.access(segment_directory(root), os.W_OK):
-        with suppress(OSError, duckdb.IOException), compaction_lock(root) as held:
+        with suppress(OSError, duckdb.IOException), packing_lock(root) as held:
             if held:
-                compact(engine, root)
+                pack(engine, root)
 
 
-def compact(engine: Engine, root: Path) -> None:
-    """Needs the compaction lock."""
+def pack(engine: Engine, root: Path) -> None:
+    """Needs the packing lock."""
     # DuckDB writes one batch while Python reads the next.
     with ThreadPoolExecutor(1) as writer:
         writing = None
@@ -61,13 +61,13 @@ def compact(engine: Engine, root: Path) -> None:
 
 
 def add(engine: Engine, root: Path, events: Iterable[Event]) -> int:
-    """Store the events that are new, and count them. Needs the compaction lock."""
+    """Store the events that are new, and count them. Needs the packing lock."""
     pending = {event.event_id for segment in segments(root) for event in segment.events() if event.event_id}
     return _store(engine, root, stage((event for event in events if event.event_id not in pending), engine.scratch))
 
 
 def append(engine: Engine, root: Path, tag: str, select: str) -> int:
-    """Store these rows as the next part, and count them. Needs the compaction lock."""
+    """Store these rows as the next part, and count them. Needs the packing lock."""
     stored = parts.live(root, tag)
     number = stored[-1].last + 1 if stored else 1
     return parts.publish(engine, f"{select} ORDER BY started_at", parts.directory(root, tag), number, number)
