@@ -54,3 +54,13 @@ def test_format_1_opens_whole(data_dir, tmp_path, packed):
         assert json.loads(turnmeter("report", "--json", "--label", "plan=pro").stdout)["tables"]
     assert any((data_dir / "segments").iterdir()) != packed
     assert not (data_dir / "unreadable").exists()
+
+
+def test_what_release_0_3_added_opens_whole(data_dir):
+    shutil.copytree(ROOT / "tests/fixtures/format-1-release-0.3", data_dir)
+    assert rows("SELECT count(*) FROM calls") == [(17,)]
+    assert rows("SELECT turns, calls FROM sessions WHERE session_id = 's1'") == [(4, 3)]
+    assert rows("SELECT duration_ms FROM voice_latency_events") == [(700,)] * 2
+    assert rows("SELECT allowed FROM breach_events WHERE scope IS NOT NULL") == [(3,)]
+    assert turnmeter("budgets").stdout.split()[-5:] == ["tenant=acme", "max_calls=3", "3", "0", "never"]
+    assert not (data_dir / "unreadable").exists()
