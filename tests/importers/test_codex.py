@@ -83,3 +83,11 @@ def test_records_of_responses_include_the_compaction_that_the_running_total_leav
     imported(sessions)
     assert calls("n, response_id, input_tokens") == [(1, "r1", 90_000), (2, "r2", 91_000), (3, "r3", 9000)]
     assert rows("SELECT before_tokens, after_tokens FROM compactions") == [(90_000, 9000)]
+
+
+def test_an_impossible_running_total_costs_only_its_own_line(sessions):
+    log = Codex().user().say().count(5000).user().say()
+    log.add("event_msg", type="token_count", info={"total_token_usage": {"input_tokens": 10**30}})
+    log.save(sessions / "rollout.jsonl")
+    imported(sessions)
+    assert calls("input_tokens")[0] == (5000,)

@@ -63,3 +63,11 @@ def test_replies_without_their_responses_are_calls_of_unknown_cost(runs):
     log.save(runs / "a.traj.json")
     imported(runs)
     assert calls("cause, cost_usd") == [("first", None), ("tool_result", None)]
+
+
+def test_a_time_that_cannot_be_true_is_taken_as_unknown(runs):
+    log = Mini().reply("ls").output("ls").reply("submit")
+    log.lines[-1]["extra"]["response"]["created"] *= 1000
+    log.save(runs / "a.traj.json")
+    imported(runs)
+    assert rows("SELECT count(*), max(started_s) - min(started_s) < 60 FROM calls") == [(2, True)]

@@ -6,6 +6,7 @@ input is saved in the working directory; `--replay FILE TARGET` runs it again.
 """
 
 import argparse
+import base64
 import gzip
 import io
 import json
@@ -13,6 +14,7 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 import warnings
 from contextlib import suppress
 from functools import cache
@@ -30,6 +32,7 @@ import msgspec
 import pytest
 from billing import test_billed_things as billed_things
 from google.protobuf import json_format
+from importers.test_folders import LOGS
 from recording import test_parsers as parsers
 from recording.test_sockets import realtime_events
 from support import ROOT, replies, spans, traffic
@@ -40,8 +43,10 @@ from tools.test_elevenlabs_import import conversation
 from turnmeter.catalog import parsing, shapes
 from turnmeter.errors import TurnmeterError
 from turnmeter.events.lines import decode_line
-from turnmeter.otlp import protobuf
+from turnmeter.importers.reading import Reading
+from turnmeter.otlp import outgoing, protobuf
 from turnmeter.recorder import context, sockets
+from turnmeter.recorder.budgets.links import unpack
 from turnmeter.recorder.live import recorder, writer
 from turnmeter.segments import encode_line
 from turnmeter.store.imports import events_in
@@ -105,12 +110,12 @@ class Choices:
 
     def body(self, data):
         """The same for bytes that are a JSON document, or hold one on some lines."""
-        with suppress(ValueError):
+        with suppress(ValueError, RecursionError):
             return self.damaged(json.dumps(self.changed(json.loads(data))).encode())
         lines = data.split(b"\n")
         if held := [number for number, line in enumerate(lines) if line.endswith(b"}")]:
             prefix, brace, rest = lines[number := self.one_of(held)].partition(b"{")
-            with suppress(ValueError):
+            with suppress(ValueError, RecursionError):
                 lines[number] = prefix + json.dumps(self.changed(json.loads(brace + rest))).encode()
         return self.damaged(b"\n".join(lines))
 
@@ -261,6 +266,38 @@ def logs(choose):
     imported(choose.damaged(line) + b"\n", private=False)
 
 
+def own_spans(choose):
+    """A span that we sent carries its event whole."""
+    line = choose.one_of(own_lines())
+    span = outgoing.span_of(decode_line(line))
+    for attribute in span["attributes"]:
+        if attribute["value"].get("stringValue", "").startswith('{"turnmeter"'):
+            attribute["value"]["stringValue"] = choose.body(line).decode(errors="replace")
+    imported(json.dumps(spans.request(choose.changed(span), scope="turnmeter")).encode(), private=False)
+
+
+@cache
+def agent_log_samples():
+    return [(name, make().text().encode()) for name, make in LOGS.values()]
+
+
+def agent_logs(choose):
+    name, log = choose.one_of(agent_log_samples())
+    for _ in range(1 + choose.below(3)):
+        log = choose.body(log)
+    with tempfile.TemporaryDirectory() as folder, suppress(TurnmeterError):
+        (path := Path(folder, name)).parent.mkdir(parents=True)
+        path.write_bytes(log)
+        for event in filter(None, Reading(Path(folder), Path(folder, "data")).events()):
+            check(event)
+
+
+def links(choose):
+    carried = choose.body(b'[[{"max_calls": 3, "max_usd": 0.5, "agent": "a*", "action": "answer"}, "0123abcd"]]')
+    packed = choose.damaged(base64.urlsafe_b64encode(carried)).decode(errors="replace")
+    assert all(budget.per == "turn" for budget, _ in unpack(packed))
+
+
 def elevenlabs(choose):
     imported(choose.body(json.dumps(conversation()).encode()))
 
@@ -279,7 +316,7 @@ def catalogs(choose):
 
 
 TARGETS = {"http": http, "websocket": websocket} | {
-    target.__name__: target for target in (otlp, deliveries, logs, elevenlabs, catalogs)
+    target.__name__: target for target in (otlp, own_spans, deliveries, logs, agent_logs, links, elevenlabs, catalogs)
 }
 
 

@@ -6,9 +6,9 @@ A fork or a sub-agent has a file of its own, which may begin with a copy of its 
 import re
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from turnmeter.events.calls import Usage
 from turnmeter.importers.formats import Format, Log, read_lines, seconds
@@ -27,13 +27,15 @@ _find_ids = re.compile(rb'"type"\s*:\s*"session_meta".*?"id"\s*:\s*"([^"]+)"').f
 _find_parent = re.compile(rb'[^\n]*?"(?:parent_thread_id|forked_from_id)"\s*:\s*"([^"]+)"').match
 _INSTANT_SECONDS = 0.05  # no model answers as quickly as a copy is written
 
+_Total = Annotated[int, Meta(ge=0, le=2**48)]  # of a whole session, so it may pass any one count
+
 
 class _Tokens(Struct, frozen=True, gc=False):
-    input_tokens: int = 0
-    cached_input_tokens: int = 0
-    cache_write_input_tokens: int = 0
-    output_tokens: int = 0
-    reasoning_output_tokens: int = 0
+    input_tokens: _Total = 0
+    cached_input_tokens: _Total = 0
+    cache_write_input_tokens: _Total = 0
+    output_tokens: _Total = 0
+    reasoning_output_tokens: _Total = 0
 
 
 class _Used(Struct, gc=False):

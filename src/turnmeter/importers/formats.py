@@ -11,6 +11,7 @@ from turnmeter.wire.framing import UNREADABLE
 T = TypeVar("T")
 
 _BUFFER_BYTES = 2**18
+_LATEST_S = 1e10
 
 
 class Log(NamedTuple):
@@ -42,5 +43,8 @@ def read_document(path: Path, decode: Callable[[bytes], T], playback: Playback) 
         playback.damaged += 1
 
 
-def seconds(time: datetime | None) -> float | None:
-    return time.timestamp() if time and time.year > 1970 else None
+def seconds(time: datetime | float | None) -> float | None:
+    """A time that cannot be true, such as zero or one in milliseconds, is unknown."""
+    if isinstance(time, datetime):
+        time = time.timestamp() if 1970 < time.year < 9999 else None
+    return time if time and 0 < time < _LATEST_S else None

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec import Raw, Struct
 
-from turnmeter.importers.formats import Format, Log, read_document
+from turnmeter.importers.formats import Format, Log, read_document, seconds
 from turnmeter.importers.playback import Conversation, Playback
 from turnmeter.importers.threads import Thread
 from turnmeter.recorder import signs
@@ -100,6 +100,7 @@ class _Task(Thread):
     def read(self, document: bytes) -> None:
         message = _decode_envelope(document)
         extra = message.extra or _Extra()
+        extra.timestamp = seconds(extra.timestamp)
         if message.role == "exit":
             return
         if message.object == "response":
@@ -119,7 +120,7 @@ class _Task(Thread):
             told = _decode_envelope(response)
             reply = ResponsesReply() if told.object == "response" else ChatReply()
             reply.read(response)
-        reply.model, created = reply.model or self._model, told.created or told.created_at
+        reply.model, created = reply.model or self._model, seconds(told.created or told.created_at)
         # Nothing names a task, and its text must not.
         sizes = [len(part.text) for part in (*self._heard, *parts)]
         self.session = self.session or f"{reply.response_id} {created} {extra.timestamp} {sizes}"
