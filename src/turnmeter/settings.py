@@ -30,8 +30,8 @@ def settings_file() -> Path | None:
     return None
 
 
-def section(name: str, kind: type[T], default: T) -> T:
-    """One section of the settings, checked against `kind`."""
+def section(name: str, kind: type[T], default: T, examples: dict[str, str] | None = None) -> T:
+    """One section of the settings, checked against `kind`. `examples` show how to write a key that is at fault."""
     path = settings_file()
     found = _read(path).get(name) if path else None
     if found is None:
@@ -40,6 +40,8 @@ def section(name: str, kind: type[T], default: T) -> T:
         return msgspec.convert(found, kind, strict=False)
     except msgspec.ValidationError as error:
         hint = f"; begin each entry with [[{name}]]" if isinstance(default, list) and isinstance(found, dict) else ""
+        if (key := re.search(r"at `\$[^.]*\.(\w+)", str(error))) and examples and key[1] in examples:
+            hint = f"; write it as {examples[key[1]]}"
         raise TurnmeterError(f"{path}: in {name}: {error}{hint}") from None
 
 

@@ -76,3 +76,20 @@ def test_a_statement_has_the_months_bill_of_each_tenant_and_no_formula(tenants):
 def test_check_judges_wide_budgets(tenants, budget, status):
     Path("turnmeter.toml").write_text(f"{PRICES}[[budgets]]\n{budget}")
     command("check", status=status)
+
+
+def test_a_reset_takes_a_name_as_it_is_listed_and_touches_no_namesake(provider, settings):
+    settings("".join(f'[[budgets]]\nper = "label:{key}"\nmax_calls = 2\n' for key in ("tenant", "user")))
+    with turnmeter.turn(tenant=7, user=7):
+        ask(openai_client(provider))
+    assert "Say which" in command("budgets", "7", "--reset", status=2).stderr
+    command("budgets", "user=7", "--reset")
+    rows = json.loads(command("budgets", "--per", "tenant", "--json").stdout)["tables"]["budgets"]["rows"]
+    assert [row["spent"] for row in rows] == [1]
+
+
+def test_a_malformed_store_url_is_named_but_not_quoted(monkeypatch):
+    monkeypatch.setenv("TURNMETER_BUDGET_STORE", "redis://:secret/word@127.0.0.1")
+    told = command("budgets", status=2).stderr
+    assert "malformed" in told
+    assert "secret" not in told

@@ -145,7 +145,7 @@ if __name__ == "__main__":
     with contextlib.suppress(turnmeter.BudgetExceeded), turnmeter.turn(max_calls=4) as opened:
         job(0)
         HOW
-        assert opened.left.calls == 0
+        assert opened.left.calls == 0 and opened.spent.lower_bound
         job(0)
 """  # noqa: E501
 WAYS = {

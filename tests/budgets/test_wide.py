@@ -1,6 +1,7 @@
 """Budgets for a tenant, a session, a run or everything."""
 
 import contextlib
+import enum
 import json
 import sys
 import time
@@ -223,3 +224,37 @@ def test_a_program_with_no_wide_budget_loads_and_opens_no_store(provider, data_d
     program = f"{ASKING}\nassert not {unwanted} & sys.modules.keys()"
     command("run", "-q", *options, "--", sys.executable, "-c", program, provider.url, 1)
     assert (len(provider.requests), list(data_dir.glob("budgets*"))) == (1, [])
+
+
+def test_values_that_differ_only_far_in_have_caps_of_their_own(settings, answered):
+    settings(TENANTS + "max_calls = 1")
+    assert [answered(2, tenant="x" * 300 + end) for end in "aba"] == [1, 1, 0]
+
+
+def test_a_member_of_an_enum_gets_the_override_of_its_value(settings, answered):
+    settings(TENANTS + "max_calls = 1\noverrides.big.max_calls = 2")
+    assert answered(3, tenant=enum.Enum("Tenant", {"BIG": "big"}, type=str).BIG) == 2
+
+
+def test_users_whose_session_is_none_do_not_share_one(settings, answered):
+    settings('[[budgets]]\nper = "session"\nmax_calls = 1')
+    assert answered(3, session=None) == 3
+
+
+@pytest.mark.parametrize(
+    ("typed", "hint"),
+    [
+        ('per = "Label:Tenant"', "did you mean 'label:tenant'"),
+        ('per = "tenant"', "did you mean 'label:tenant'"),
+        ('per = "Session"', "did you mean 'session'"),
+        ('per = "day"', "give window='day'"),
+        ('per = "label:tenant,label:user"', "a budget for each"),
+        ('per = "all"\nwindow = "daily"', '"hour", "day" or "month"'),
+        ('per = "label:t"\noverrides.acme.com.max_usd = 2', 'overrides."acme.com".max_usd'),
+        ('per = "label:t"\noverrides.acme.max_usd = inf', "a very large number"),
+    ],
+)
+def test_a_setting_that_is_nearly_right_is_told_how_to_be_right(typed, hint):
+    Path("turnmeter.toml").write_text(f"[[budgets]]\nmax_usd = 1\n{typed}")
+    with pytest.raises(TurnmeterError, match=hint):
+        configured_budgets()

@@ -30,9 +30,9 @@ _ASTRAY_BESIDE_LIMIT = r"(budget_)?(per(_.*)?|period|windows?|scope|resets?)"
 class turn:
     """Marks one user input and all the work it causes. Use it with `with`, with `async with`, or as a decorator.
 
-    Any other keyword is a label. A `max_` argument sets a budget: a call past it raises `BudgetExceeded`, unless
-    `action` is "alert". With `per` and `window`, other turns share it. `join` continues the turn of another process,
-    given that turn's `link`.
+    Any other keyword is a label, unless it is None. A `max_` argument sets a budget: a call past it raises
+    `BudgetExceeded`, unless `action` is "alert". With `per` and `window`, other turns share it. `join` continues the
+    turn of another process, given that turn's `link`.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class turn:
         linked = str(join or "").split(_LINK_SEPARATOR)
         self._carried = linked.pop(0).removeprefix(_BUDGETS_MARK) if linked[0].startswith(_BUDGETS_MARK) else ""
         self._join = tuple(dict.fromkeys(short_name(id) for id in linked[-_MAX_LINKED_TURNS:] if id))
-        self._labels = {short_name(key): short_name(value) for key, value in given.items()}
+        self._labels = {short_name(key): short_name(value) for key, value in given.items() if value is not None}
         self._budget = None
         if has_limit:
             self._budget = Budget(

@@ -2,8 +2,9 @@
 
 import math
 import os
+import re
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 from msgspec.structs import replace
@@ -19,7 +20,14 @@ STORE_VARIABLE = "TURNMETER_BUDGET_STORE"
 Action = Literal["stop", "answer", "alert"]
 Window = Literal["hour", "day", "month"]
 
+_SCOPES = ("turn", "session", "run", "all")
 _WARN_AT = 0.8
+_EXAMPLES = {
+    "window": 'window = "hour", "day" or "month"',
+    "action": 'action = "stop", "answer" or "alert"',
+    "max_usd": "max_usd = 0.25",
+    "overrides": 'overrides."acme.com".max_usd = 200',
+}
 
 
 class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -32,7 +40,9 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         if not (limits := self.limits()):
             raise ValueError("a budget needs one of max_calls, max_tokens, max_usd and max_seconds")
         for limit, allowed in limits:
-            if not 0 <= allowed < math.inf:
+            if allowed == math.inf:
+                raise ValueError(f"max_{limit} must be finite; for no limit, give a very large number")
+            if not allowed >= 0:
                 raise ValueError(f"max_{limit} must be zero or more, not {allowed}")
 
     def limits(self) -> list[tuple[Limit, float]]:
@@ -60,9 +70,7 @@ class Budget(Limits, frozen=True, kw_only=True):
         super().__post_init__()
         if self.action not in ("stop", "answer", "alert"):
             raise ValueError(f"action must be 'stop', 'answer' or 'alert', not {self.action!r}")
-        kind, _, label = str(self.per).partition(":")
-        if self.per not in ("turn", "session", "run", "all") and not (kind == "label" and label == label.strip() != ""):
-            raise ValueError(f"per must be 'turn', 'session', 'run', 'all' or 'label:KEY', not {self.per!r}")
+        check_per(self.per)
         if self.window not in (None, "hour", "day", "month"):
             raise ValueError(f"window must be 'hour', 'day' or 'month', not {self.window!r}")
         if self.window and self.per == "turn":
@@ -101,6 +109,20 @@ class Budget(Limits, frozen=True, kw_only=True):
         return self.agent is None or (name is not None and matches(name, self.agent))
 
 
+def check_per(per: str) -> None:
+    kind, _, label = str(per).partition(":")
+    if per in _SCOPES or (kind == "label" and re.fullmatch(r"[^\s,]([^,]*[^\s,])?", label)):
+        return
+    word = (label or kind).strip().lower()
+    if "," in str(per):
+        hint = "state a budget for each, or one for a label that joins them"
+    elif word in get_args(Window):
+        hint = f"for each {word}, give window={word!r}"
+    else:
+        hint = f"did you mean {word if word in _SCOPES else 'label:' + word!r}?"
+    raise ValueError(f"per must be 'turn', 'session', 'run', 'all' or 'label:KEY', not {per!r}; {hint}")
+
+
 def matches(name: str, pattern: str) -> bool:
     """Only `*` is special, as in a report's filters."""
     return fnmatchcase(name, pattern.replace("[", "[[]").replace("?", "[?]"))
@@ -109,7 +131,9 @@ def matches(name: str, pattern: str) -> bool:
 def configured_budgets() -> list[Budget]:
     """Those of the settings, and the one given to `turnmeter run`."""
     given = os.environ.get(RUN_BUDGET_VARIABLE)
-    return settings.section("budgets", list[Budget], []) + ([msgspec.json.decode(given, type=Budget)] if given else [])
+    return settings.section("budgets", list[Budget], [], _EXAMPLES) + (
+        [msgspec.json.decode(given, type=Budget)] if given else []
+    )
 
 
 class StoreSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -165,10 +189,10 @@ class BudgetExceeded(Exception):
 
     def __str__(self) -> str:
         turn = " ".join(filter(None, (self.receipt.turn_id[:8], self.receipt.turn_name)))
-        stated = f"max_{self.limit}={self.allowed:g}" + (f" for {self.receipt.scope}" if self.receipt.scope else "")
+        stated = f"max_{self.limit}={self.allowed:.15g}" + (f" for {self.receipt.scope}" if self.receipt.scope else "")
         if self.receipt.store_away:
             return f"turn {turn} cannot be held to {stated}, as the budget store is away"
         return f"turn {turn} reached {stated}: {self.receipt}"
 
     def __repr__(self) -> str:
-        return f"BudgetExceeded(max_{self.limit}={self.allowed:g}, turn={self.receipt.turn_id})"
+        return f"BudgetExceeded(max_{self.limit}={self.allowed:.15g}, turn={self.receipt.turn_id})"

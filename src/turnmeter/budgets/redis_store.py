@@ -87,7 +87,12 @@ class RedisStore:
         except ImportError:
             raise TurnmeterError("a Redis budget store needs its client: pip install 'turnmeter[redis]'") from None
         timeouts = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), TIMEOUT_SECONDS)
-        return redis.Redis.from_url(self._url, retry=Retry(NoBackoff(), 0), **timeouts)
+        try:
+            return redis.Redis.from_url(self._url, retry=Retry(NoBackoff(), 0), **timeouts)
+        except ValueError:  # its message may quote part of the password
+            raise TurnmeterError(
+                "the Redis URL is malformed: check its port, and percent-encode its password"
+            ) from None
 
     @cached_property
     def _post(self) -> Any:

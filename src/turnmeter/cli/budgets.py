@@ -1,5 +1,6 @@
 import click
 
+from turnmeter.budgets.keys import Key
 from turnmeter.budgets.standings import Standing, reset, standings
 from turnmeter.cli.output import emit, json_option
 from turnmeter.errors import TurnmeterError
@@ -33,29 +34,37 @@ def command(value: str | None, per: str | None, window: str | None, resets: bool
         return [
             each
             for each in standings()
-            if value in (None, each.value) and per in (None, each.key.per) and window in (None, each.key.window)
+            if value in (None, each.value, _whose(each.key))
+            and per in (None, each.key.per, each.budget.label)
+            and window in (None, each.key.window)
         ]
 
     found = chosen()
     if not found and (value, per, window) != (None,) * 3:
         raise TurnmeterError("No such budget has been spent from in its present window. `turnmeter budgets` lists all.")
     if resets:
+        if per is None and len(scopes := sorted({each.key.per for each in found})) > 1:
+            raise click.UsageError(f"{value} has budgets per {' and per '.join(scopes)}. Say which, with --per.")
         reset({each.key for each in found})
         found = chosen()
     table = Table("budgets", "", _COLUMNS, list(map(_row, found)), preview=_SHOWN)
     emit(Report(title="", tables=[table] if found else [], notes=[] if found else [_NONE]), as_json)
 
 
+def _whose(key: Key) -> str:
+    return "all" if key.per == "all" else f"{key.per.removeprefix('label:')}={key.value}"
+
+
 def _row(standing: Standing) -> Row:
     key, limit, resets_at = standing.key, standing.limit, standing.resets_at
     unit: Unit = "usd" if limit == "usd" else "count"
-    named = ((key.per.removeprefix("label:"), key.value), ("turn", key.turn), ("agent", key.agent))
+    parts = [f"{name}={value}" for name, value in (("turn", key.turn), ("agent", key.agent)) if value]
     allowed = f"max_{limit}={standing.allowed:.15g}" + (f"/{key.window}" if key.window else "")
     return {
         **{name: getattr(key, name) for name in ("per", "value", "window", "turn", "agent")},
         **{name: getattr(standing, name) for name in ("limit", "allowed", "spent", "left", "resets_at")},
         "action": standing.budget.action,
-        "for_text": " ".join(f"{name}={value}" for name, value in named if value) or key.per,
+        "for_text": " ".join([_whose(key), *parts]),
         "limit_text": allowed + " (alert)" * (standing.budget.action == "alert"),
         "spent_text": figure(standing.spent, unit),
         "left_text": figure(standing.left, unit),

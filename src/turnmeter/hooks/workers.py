@@ -13,6 +13,7 @@ from turnmeter.hooks.patches import Function, patch
 from turnmeter.recorder.context import NOWHERE, current_scope, entered, lingering, requester, trail
 from turnmeter.recorder.live import recorder
 from turnmeter.recorder.scopes import Scope
+from turnmeter.recorder.turns import Turn
 
 _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
 
@@ -38,8 +39,14 @@ class Bound:
             return operator.getitem, ((self._function,), 0)
         turn = self._scope.turn
         place = turn.id, turn.name, turn.outer_ids, turn.labels, turn.root().session_id, self._scope.agent
-        budgets = recorder.turns.enforcer.carry(turn) if turn.rules else []
-        return _rebind, (self._function, *place, budgets, recorder.writer.root)
+        return _rebind, (self._function, *place, _hand_over(turn), recorder.writer.root)
+
+
+def _hand_over(turn: Turn) -> list[tuple[Budget, str | None]]:
+    """Part of the turn goes on in another process, which needs its budgets."""
+    for tally in turn.tallies:
+        tally.has_work_elsewhere = True
+    return recorder.turns.enforcer.carry(turn) if turn.rules else []
 
 
 def has_work_to_carry(scope: Scope | None) -> bool:
@@ -71,11 +78,10 @@ def _rebind(
 
 def _before_fork() -> None:
     """A child that is forked inside a turn goes on in it."""
-    if enforcer := recorder.turns.enforcer_if_any():
-        if scope := current_scope():
-            enforcer.carry(scope.turn)
-        if shared := enforcer.shared_if_any():
-            shared.before_fork()
+    if scope := current_scope():
+        _hand_over(scope.turn)
+    if (enforcer := recorder.turns.enforcer_if_any()) and (shared := enforcer.shared_if_any()):
+        shared.before_fork()
 
 
 def _after_fork() -> None:

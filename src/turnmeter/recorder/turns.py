@@ -2,9 +2,11 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
+from enum import Enum
 from functools import cached_property
 from threading import RLock
 from typing import Literal, TypeVar
+from zlib import crc32
 
 from msgspec import Struct
 
@@ -230,5 +232,10 @@ class Turns:
 
 
 def short_name(value: object) -> str:
-    """A name or a label as the user gave it, cut to a length and to what JSON can hold."""
-    return str(value)[:_MAX_NAME_CHARS].encode(errors="replace").decode()
+    """A name or a label as the user gave it, cut to a length and to what JSON can hold.
+
+    One that is cut ends in a checksum of the whole, so that two tenants or sessions do not become one.
+    """
+    whole = str(value.value if isinstance(value, Enum) and isinstance(value, str) else value).encode(errors="replace")
+    text = whole.decode()
+    return text if len(text) <= _MAX_NAME_CHARS else f"{text[: _MAX_NAME_CHARS - 9]}-{crc32(whole):08x}"

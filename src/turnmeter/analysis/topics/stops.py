@@ -109,6 +109,8 @@ def breaches(summary: Summary) -> Iterator[Finding]:
             + ("" if row["stopped"] else f" {why}"),
             fix="Add the model's rates under [[prices]]."
             if unpriced and row["limit"] == "usd"
+            else f"See whose it is with `turnmeter budgets`, and raise max_{row['limit']} if the spending is sound."
+            if row["scope"]
             else f"Cut what the receipt shows to be waste, or raise max_{row['limit']}.",
             cost_usd=row["cost_usd"],
             cost_missing=bool(row["cost_missing"]),

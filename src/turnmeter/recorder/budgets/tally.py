@@ -13,7 +13,9 @@ class Spent(Struct, frozen=True, kw_only=True):
     calls: int = 0
     tokens: int = 0
     usd: float = 0.0
-    lower_bound: bool = False  # a call reported no usage, or billed for something that has no price
+    lower_bound: bool = (
+        False  # a call reported no usage, billed for something with no price, or may be in another process
+    )
 
 
 class Left(Struct, frozen=True, kw_only=True):
@@ -33,6 +35,7 @@ class Tally(Struct, gc=False):
     _tokens: int = 0
     _usd: float = 0.0
     _incomplete: int = 0
+    has_work_elsewhere: bool = False
 
     def add(self, call: Call, sign: int = 1) -> None:
         self._unpriced.append((call, sign))
@@ -49,4 +52,5 @@ class Tally(Struct, gc=False):
             self._tokens += sign * ((usage.input_tokens or 0) + (usage.output_tokens or 0))
             self._usd += sign * (billed.cost_usd or 0)
             self._incomplete += sign * (billed.cost_missing or billed.usage_missing)
-        return Spent(calls=self._calls, tokens=self._tokens, usd=round(self._usd, 12), lower_bound=self._incomplete > 0)
+        lower_bound = self._incomplete > 0 or self.has_work_elsewhere
+        return Spent(calls=self._calls, tokens=self._tokens, usd=round(self._usd, 12), lower_bound=lower_bound)
