@@ -2,9 +2,11 @@
 
 import asyncio
 import contextlib
+import json
 import multiprocessing
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -22,6 +24,8 @@ from turnmeter import BudgetExceeded
 from turnmeter.budgets.standings import standings
 from turnmeter.budgets.store import open_store
 from turnmeter.recorder.budgets import reservations, sharing
+from turnmeter.recorder.budgets.margins import Margins
+from turnmeter.recorder.live import recorder
 
 CALL_USD = 0.000021  # 100 tokens in and 10 out
 PROMPT = "x" * 400
@@ -62,6 +66,28 @@ def test_calls_at_once_overshoot_by_one_at_most_and_none_is_refused_early(each_s
     with pytest.raises(BudgetExceeded), turnmeter.turn(max_usd=4.5 * CALL_USD, **scope):
         run(provider, 20, max_tokens=20)
     assert len(provider.requests) == len(recorded()) == 5
+
+
+@pytest.mark.parametrize(
+    ("fields", "usage"),
+    [
+        ({"max_tokens": 200, "n": 8}, {"prompt_tokens": 100, "completion_tokens": 1600}),
+        ({}, {"prompt_tokens": 100, "completion_tokens": 16_000}),
+        ({"max_tokens": 1}, {"prompt_tokens": len(PROMPT), "completion_tokens": 1}),
+    ],
+    ids=["several replies", "a long reply", "a token for each character"],
+)
+def test_a_first_burst_of_costly_calls_overshoots_by_one_at_most(provider, recorded, monkeypatch, fields, usage):
+    monkeypatch.setattr(recorder.turns.enforcer, "margins", Margins())  # as in a new process
+
+    def slowly(request):
+        time.sleep(0.1)  # so that all are asked for before any has ended
+        return Raw([json.dumps({"choices": [], "usage": usage}).encode()], headers={"content-type": "application/json"})
+
+    provider.play(slowly)
+    with pytest.raises(BudgetExceeded), turnmeter.turn(max_tokens=int(2.5 * sum(usage.values()))):
+        in_tasks(provider, 20, **fields)
+    assert len(provider.requests) == 3
 
 
 @each_scope

@@ -131,9 +131,8 @@ def matches(name: str, pattern: str) -> bool:
 def configured_budgets() -> list[Budget]:
     """Those of the settings, and the one given to `turnmeter run`."""
     given = os.environ.get(RUN_BUDGET_VARIABLE)
-    return settings.section("budgets", list[Budget], [], _EXAMPLES) + (
-        [msgspec.json.decode(given, type=Budget)] if given else []
-    )
+    stated = settings.section("budgets", list[Budget], [], _EXAMPLES)
+    return [*stated, msgspec.json.decode(given, type=Budget)] if given else stated
 
 
 class StoreSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

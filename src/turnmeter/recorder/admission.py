@@ -23,6 +23,8 @@ from turnmeter.recorder.tool_results import mark_untimed, read_command_output, r
 from turnmeter.recorder.turns import Turn, Turns
 from turnmeter.wire.request import MEDIA_CHARS, USER, Request
 
+_MAX_CHOICES = 128  # OpenAI's own limit on `n`
+
 
 class Admission:
     def __init__(self, turns: Turns, conversations: Conversations, libraries: Libraries) -> None:
@@ -47,7 +49,8 @@ class Admission:
             if earlier and not earlier.failure:
                 self._end_wait(earlier, prompt)
             try:
-                reservation = attempt.reservation = turn.admit(call, step.prompt_chars, agent, not request.unasked)
+                asks, choices = not request.unasked, min(max(request.choices or 1, 1), _MAX_CHOICES)
+                reservation = attempt.reservation = turn.admit(call, step.prompt_chars, agent, asks, choices)
             except BudgetExceeded:
                 self._conversations.add_refused(step)
                 raise

@@ -145,10 +145,12 @@ class Turn(Struct, gc=False, eq=False):
         seen = since_news[fingerprint] = since_news.get(fingerprint, -1) + 1
         return seen
 
-    def admit(self, call: Call, prompt_chars: int, agent: str | None, asks: bool) -> "Reservation | None":
+    def admit(
+        self, call: Call, prompt_chars: int, agent: str | None, asks: bool, choices: int = 1
+    ) -> "Reservation | None":
         """Place a call that is about to be sent, and raise if it `asks` and is refused. The caller holds the lock."""
         self.stamp(call, agent)
-        return self.home.enforcer.reserve(self, call, prompt_chars, agent, asks) if self.rules else None
+        return self.home.enforcer.reserve(self, call, prompt_chars, agent, asks, choices) if self.rules else None
 
     def refuse_if_spent(self, agent: str | None) -> None:
         """Raise what the agent's next call would."""

@@ -65,6 +65,8 @@ class _Content(Struct, gc=False):
 class _Config(Struct, gc=False):
     maxOutputTokens: int | None = None
     max_output_tokens: int | None = None
+    candidateCount: int | None = None
+    candidate_count: int | None = None
     responseMimeType: Raw = ABSENT
     response_mime_type: Raw = ABSENT
 
@@ -94,6 +96,7 @@ def read_request(body: bytes) -> Request:
     config = sent.generationConfig or sent.generation_config or _Config()
     cap = config.maxOutputTokens or config.max_output_tokens
     request = Request("gemini", None, parts, sent.tools, max_output_tokens=cap, follows=sent.cachedContent)
+    request.choices = config.candidateCount or config.candidate_count
     request.structured = wants_json(config.responseMimeType or config.response_mime_type)
     return request
 

@@ -75,6 +75,7 @@ class _Request(Struct, gc=False):
     stream: bool | None = None
     max_tokens: int | None = None
     max_completion_tokens: int | None = None
+    n: int | None = None
     response_format: Raw = ABSENT
     prompt_cache_key: Any = None
     prompt_cache_retention: Any = None
@@ -95,6 +96,7 @@ def read_request(body: bytes) -> Request | None:
     cap = sent.max_completion_tokens or sent.max_tokens
     forced = forced_tool(choice) if choice else None
     request = Request(api, sent.model, parts, sent.tools or sent.functions, forced, bool(sent.stream), cap)
+    request.choices = sent.n
     if sent.prompt_cache_key or sent.prompt_cache_retention:
         request.cache_asked = "long" if sent.prompt_cache_retention == "24h" else "on"
     if sent.response_format:

@@ -49,6 +49,7 @@ class Request(Struct, gc=False):
     characters: int | None = None  # of the text that it asks to have spoken
     cache_asked: CacheAsk | None = None
     unpriced_item: str | None = None  # something that it asks for, which is billed apart from the model
+    choices: int | None = None  # how many replies it asks for, each under the cap
     tools_digest: int = 0  # their hash, if it has been taken
 
 

@@ -10,6 +10,7 @@ from turnmeter.recorder.process import warn_once
 
 # The characters in a token, and the tokens of a reply that the request does not cap lower.
 _AT_MOST = 3, 4096
+_AT_WORST = 1, 32_768  # as in Chinese, and after long reasoning
 _LIKELY = billing.CHARS_PER_TOKEN, 300
 _MEDIA_TOKENS = 1600
 
@@ -24,9 +25,13 @@ def charge(call: Call, priced: bool) -> tuple[Amount, bool]:
     return (0, billing.tokens(call), round(billed.budget_usd * NANO)), billed.cost_missing
 
 
-def at_most(call: Call, prompt_chars: int, priced: bool) -> Amount:
-    chars_per_token, uncapped = _AT_MOST
-    return _estimate(call, prompt_chars // chars_per_token, call.max_output_tokens or uncapped, priced)
+def at_most(call: Call, prompt_chars: int, priced: bool, choices: int, sizes: tuple[int, int] = _AT_MOST) -> Amount:
+    chars_per_token, uncapped = sizes
+    return _estimate(call, prompt_chars // chars_per_token, choices * (call.max_output_tokens or uncapped), priced)
+
+
+def at_worst(call: Call, prompt_chars: int, priced: bool, choices: int) -> Amount:
+    return at_most(call, prompt_chars, priced, choices, _AT_WORST)
 
 
 def likely(call: Call, prompt_chars: int, priced: bool) -> Amount:

@@ -6,15 +6,14 @@ from functools import cached_property
 from msgspec import json
 
 from turnmeter.budgets import Budget
-from turnmeter.budgets.amounts import Amount
 from turnmeter.budgets.keys import Key, period_of
 from turnmeter.events.calls import Call
 from turnmeter.recorder.budgets import breaches
 from turnmeter.recorder.budgets.ledgers import Account, Ledger, Rule, open_ledger
+from turnmeter.recorder.budgets.margins import Margins
 from turnmeter.recorder.budgets.reservations import Reservation
 from turnmeter.recorder.budgets.tally import Left
 from turnmeter.recorder.process import warn_once
-from turnmeter.recorder.recent import Recent
 from turnmeter.recorder.turns import Turn, Turns
 
 TYPE_CHECKING = False
@@ -32,7 +31,7 @@ class Enforcer:
     def __init__(self, turns: Turns) -> None:
         self.turns = turns
         self.holding: set[Reservation] = set()
-        self.shortfalls: Recent[str | None, Amount] = Recent(256)  # the most by which a model has passed its estimate
+        self.margins = Margins()
         self._next_look = 0.0
 
     @cached_property
@@ -49,12 +48,14 @@ class Enforcer:
         if shared_as or not any(rule.depth == turn.depth and rule.budget == budget for rule in turn.rules):
             turn.rules += (Rule(budget, turn.depth, turn.started, shared_as),)
 
-    def reserve(self, turn: Turn, call: Call, prompt_chars: int, agent: str | None, asks: bool) -> Reservation | None:
+    def reserve(
+        self, turn: Turn, call: Call, prompt_chars: int, agent: str | None, asks: bool, choices: int = 1
+    ) -> Reservation | None:
         """None if no budget covers the call. The caller holds the lock."""
         if not (ledgers := list(self._ledgers(turn, agent, turn.rules))):
             return None
         reservation = Reservation(self, turn, call, prompt_chars, agent, ledgers)
-        reservation.begin(asks)
+        reservation.begin(asks, choices)
         return reservation
 
     def is_spent(self, turn: Turn) -> bool:

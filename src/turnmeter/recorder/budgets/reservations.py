@@ -38,7 +38,7 @@ class Reservation:
     ) -> None:
         self._enforcer, self._turn, self._call, self._agent = enforcer, turn, call, agent
         self._lock, self._now = turn.home.lock, turn.home.clock.monotonic
-        self._prompt_chars, self._model, self._began = prompt_chars, call.model, self._now()
+        self._prompt_chars, self._began = prompt_chars, self._now()
         self._count: Amount = (int(not call.embedding), 0, 0)
         self._priced = any(ledger.budget.max_usd is not None for ledger in ledgers)
         self._spender, self._thread = (turn.id, turn.name, agent), threading.get_ident()
@@ -58,13 +58,14 @@ class Reservation:
     def holds(self) -> bool:
         return self._hold != NOTHING
 
-    def begin(self, asks: bool) -> None:
+    def begin(self, asks: bool, choices: int) -> None:
         """Grants or refuses what this process can decide alone. The caller holds the lock."""
         if not asks:
             return self.grant()
         self._call.started_at = self._turn.home.clock.timestamp()  # which decides its price
         if any(ledger.budget.action != "alert" and ledger.ceilings[1:] != _OPEN[1:] for ledger in self._ledgers):
-            self._estimate = charges.at_most(self._call, self._prompt_chars, self._priced)
+            self._kind, self._choices = (self._call.model, self._call.max_output_tokens is not None), choices
+            self._estimate = charges.at_most(self._call, self._prompt_chars, self._priced, choices)
         own = [ledger for ledger in self._ledgers if not ledger.account.key]
         if self._is_clear(own) and len(own) == len(self._ledgers):
             self.grant()
@@ -156,7 +157,10 @@ class Reservation:
     def _next_hold(self) -> Amount:
         if self._estimate == NOTHING:
             return NOTHING
-        return plus(self._estimate, self._enforcer.shortfalls.get(self._model, NOTHING))
+        return plus(self._estimate, self._enforcer.margins.of(self._kind, self._estimate, self._at_worst))
+
+    def _at_worst(self) -> Amount:
+        return charges.at_worst(self._call, self._prompt_chars, self._priced, self._choices)
 
     def grant(self, hold: Amount | None = None) -> None:
         """The caller holds the lock."""
@@ -196,9 +200,8 @@ class Reservation:
         """Charge a call that has ended, or one whose usage has come late. The caller holds the lock."""
         amount, estimated = charges.charge(call, self._priced)
         self.release(minus(amount, charges.charge(in_place_of, self._priced)[0]) if in_place_of else amount)
-        if self._estimate != NOTHING and (amount[1] > self._estimate[1] or amount[2] > self._estimate[2]):
-            known = self._enforcer.shortfalls
-            known[self._model] = charges.excess(amount, self._estimate, known.get(self._model, NOTHING))
+        if self._estimate != NOTHING:
+            self._enforcer.margins.learn(self._kind, self._estimate, amount, is_reply=call.outcome == "ok")
         for ledger in self._ledgers:
             earlier = [each for each in ledger.latest_calls if each is not in_place_of]
             ledger.latest_calls = (*earlier[1 - _RECEIPT_CALLS :], call)
