@@ -10,7 +10,7 @@ from turnmeter.recorder.process import warn_once
 
 # The characters in a token, and the tokens of a reply that the request does not cap lower.
 _AT_MOST = 3, 4096
-_AT_WORST = 1, 32_768  # as in Chinese, and after long reasoning
+_AT_WORST = 1, 16_384  # as in Chinese, and the longest reply that GPT-4o can give
 _LIKELY = billing.CHARS_PER_TOKEN, 300
 _MEDIA_TOKENS = 1600
 
