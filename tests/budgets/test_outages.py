@@ -3,9 +3,11 @@
 import asyncio
 import contextlib
 import sqlite3
+import sys
 
 import openai
 import pytest
+from support import turnmeter as command
 from support.clients import ask, openai_client
 from support.redis_server import RedisServer
 from support.serving import eventually
@@ -113,3 +115,9 @@ def test_the_stores_password_is_in_no_alert(redis_server, impatient, provider, s
     recorder.alerts.outbox.flush()
     assert "store is away (AuthenticationError)" in caplog.text
     assert "PLANTED" not in caplog.text
+
+
+def test_a_data_directory_that_cannot_be_made_is_named_as_the_cause(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("TURNMETER_DIR", str(tmp_path / "file" / "data"))
+    assert "Cannot write to" in " ".join(command("run", "--", sys.executable, "-c", "").stderr.split())

@@ -5,6 +5,8 @@ import enum
 import json
 import sys
 import time
+from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 
 import pytest
@@ -258,3 +260,13 @@ def test_a_setting_that_is_nearly_right_is_told_how_to_be_right(typed, hint):
     Path("turnmeter.toml").write_text(f"[[budgets]]\nmax_usd = 1\n{typed}")
     with pytest.raises(TurnmeterError, match=hint):
         configured_budgets()
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [{"max_usd": Decimal("0.00004"), "warn_at": Decimal("0.5")}, {"max_tokens": 2e2}, {"max_calls": Fraction(3, 2)}],
+    ids=str,
+)
+def test_a_limit_may_be_any_kind_of_number(recorded, answered, limit):
+    assert answered(3, per="all", **limit) == 2
+    assert [each.left for each in standings()] == [0]

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from typing import Literal, get_args
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from turnmeter import settings
 from turnmeter.errors import TurnmeterError
@@ -40,10 +40,12 @@ class Limits(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         if not (limits := self.limits()):
             raise ValueError("a budget needs one of max_calls, max_tokens, max_usd and max_seconds")
         for limit, allowed in limits:
-            if allowed == math.inf:
+            number = _as_float(f"max_{limit}", allowed)
+            if number == math.inf:
                 raise ValueError(f"max_{limit} must be finite; for no limit, give a very large number")
-            if not allowed >= 0:
+            if not number >= 0:
                 raise ValueError(f"max_{limit} must be zero or more, not {allowed}")
+            force_setattr(self, f"max_{limit}", math.ceil(number) if limit in ("calls", "tokens") else number)
 
     def limits(self) -> list[tuple[Limit, float]]:
         stated: dict[Limit, float | None] = {
@@ -70,15 +72,17 @@ class Budget(Limits, frozen=True, kw_only=True):
         super().__post_init__()
         if self.action not in ("stop", "answer", "alert"):
             raise ValueError(f"action must be 'stop', 'answer' or 'alert', not {self.action!r}")
-        check_per(self.per)
+        _check_per(self.per)
         if self.window not in (None, "hour", "day", "month"):
             raise ValueError(f"window must be 'hour', 'day' or 'month', not {self.window!r}")
         if self.window and self.per == "turn":
             raise ValueError("a window needs a per that is wider than a turn, such as 'all' or 'label:tenant'")
         if self.overrides and not (self.label or self.per == "session"):
             raise ValueError("overrides need per to be 'label:KEY' or 'session'")
-        if self.warn_at is not None and not 0 <= self.warn_at <= 1:
-            raise ValueError(f"warn_at is a share from 0 to 1, such as 0.8, not {self.warn_at}")
+        if self.warn_at is not None:
+            force_setattr(self, "warn_at", _as_float("warn_at", self.warn_at))
+            if not 0 <= self.warn_at <= 1:
+                raise ValueError(f"warn_at is a share from 0 to 1, such as 0.8, not {self.warn_at:g}")
 
     @property
     def label(self) -> str | None:
@@ -109,7 +113,14 @@ class Budget(Limits, frozen=True, kw_only=True):
         return self.agent is None or (name is not None and matches(name, self.agent))
 
 
-def check_per(per: str) -> None:
+def _as_float(name: str, number: float) -> float:
+    """Code may give any kind of number, such as a database's `Decimal`."""
+    if not hasattr(number, "__float__"):
+        raise TypeError(f"{name} must be a number, not {number!r}")
+    return float(number)
+
+
+def _check_per(per: str) -> None:
     kind, _, label = str(per).partition(":")
     if per in _SCOPES or (kind == "label" and re.fullmatch(r"[^\s,]([^,]*[^\s,])?", label)):
         return

@@ -2,6 +2,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import Path
 
 import click
 
@@ -93,6 +94,8 @@ def _finish(run_id: str, reason: str, quiet: bool) -> None:
         if summary is None:
             try:
                 segments.note_empty_run(run_id)
+                if not _is_writable(segments.data_directory()):
+                    reason = f"Cannot write to {segments.data_directory()}. Set TURNMETER_DIR."
             except OSError as error:
                 reason = f"Cannot write to {segments.data_directory()}: {error.strerror}. Set TURNMETER_DIR."
             click.echo(click.wrap_text(f"turnmeter: no model call was recorded. {reason}", 80), err=True)
@@ -102,3 +105,9 @@ def _finish(run_id: str, reason: str, quiet: bool) -> None:
     except Exception as error:
         detail = error if isinstance(error, TurnmeterError) else type(error).__name__
         click.echo(f"turnmeter: no summary: {detail}", err=True)
+
+
+def _is_writable(root: Path) -> bool:
+    """Or could be made, if it is not there."""
+    nearest = next(path for path in (root, *root.absolute().parents) if path.exists())
+    return nearest.is_dir() and os.access(nearest, os.W_OK)
