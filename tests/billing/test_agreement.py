@@ -1,6 +1,7 @@
 """Budgets, SQL and `check` give one answer, whatever became of a call."""
 
 import random
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -9,7 +10,7 @@ from support.events import call, query, turn, values, write
 from turnmeter import billing, prices
 from turnmeter.analysis.gate import check
 from turnmeter.budgets import Budget
-from turnmeter.events.calls import Usage
+from turnmeter.events.calls import Call, Usage
 from turnmeter.recorder.budgets.charges import charge
 from turnmeter.store import Filter, Store
 
@@ -97,6 +98,15 @@ def test_sql_gives_each_call_the_bill_that_python_does(calls):
         assert sum(count or 0 for name, count in row.items() if name.endswith("_tokens")) == billing.tokens(each)
     for name in COLUMNS:  # or the sample would prove little
         assert 50 < sum(bool(row[name]) for row in found) < len(found) - 50
+
+
+def test_what_is_held_for_a_call_is_what_it_is_charged_if_it_uses_that_much(calls):
+    models = [*MODELS, ("api.perplexity.ai", "sonar")]  # which has a fee for each request
+    for (host, model), tier, tokens in product(models, (None, "gold", "local"), (900, 300_000)):
+        sent = Call(started_at=calls[0].started_at, host=host, model=model, service_tier=tier)
+        held = billing.expected_usd(sent, tokens, 70)
+        sent.usage = Usage(input_tokens=tokens, output_tokens=70)
+        assert held == pytest.approx(billing.bill(sent).budget_usd)
 
 
 def test_a_budget_charges_a_turns_cost_and_more_only_where_that_is_a_lower_bound(calls):

@@ -8,7 +8,7 @@ from turnmeter.events.calls import Call, Usage
 from turnmeter.prices import PriceList, configured
 from turnmeter.prices.rates import NO_RATE, Rate
 
-__all__ = ["CHARS_PER_TOKEN", "HIGH_RATE", "Bill", "bill", "cost_usd", "tokens"]
+__all__ = ["CHARS_PER_TOKEN", "HIGH_RATE", "Bill", "bill", "cost_usd", "expected_usd", "tokens"]
 
 # What a budget charges where there is no price. It is above what all but a few "pro" models cost.
 HIGH_RATE = Rate.of(
@@ -56,6 +56,15 @@ def bill(call: Call, prices: PriceList | None = None) -> Bill:
         estimate += _estimate_usd(call, usage, own if own.by_token else HIGH_RATE, missing)
     known = sum(costs)
     return Bill(known if costs else None, incomplete, missing, model, item, known + estimate)
+
+
+def expected_usd(call: Call, input_tokens: int, output_tokens: int, prices: PriceList | None = None) -> float:
+    """The `budget_usd` of a call that is yet to be sent, if it uses this much plain text."""
+    rate = (prices or configured()).rate(call.host, call.model, rules.tier(call), None, call.started_at, input_tokens)
+    if not (rate and rate.by_token):
+        rate = HIGH_RATE
+    usd = rules.estimated_usd(input_tokens, output_tokens, rate) + rate.requests / 1e3
+    return 2 * usd if rate.stands_in_for else usd
 
 
 def tokens(call: Call) -> int:

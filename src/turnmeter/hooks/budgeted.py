@@ -89,24 +89,25 @@ class WatchedStream:
 
     def __init__(self, stream: Any, reservation: "Reservation") -> None:
         self._stream, self._reservation = stream, reservation
-        reading(reservation, False)
+        reservation.unread_since = time.monotonic()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
     def __iter__(self) -> Iterator[bytes]:
-        reading(self._reservation, True)
+        reservation = self._reservation
+        reservation.unread_since = math.inf
         for chunk in self._stream:
-            reading(self._reservation, False)
+            reservation.unread_since = time.monotonic()
             yield chunk
-            reading(self._reservation, True)
+            reservation.unread_since = math.inf
 
     def __aiter__(self) -> AsyncIterator[bytes]:
         self._chunks: AsyncIterator[bytes] = aiter(self._stream)
         return self
 
     async def __anext__(self) -> bytes:
-        reading(self._reservation, True)
+        self._reservation.unread_since = math.inf
         chunk = await anext(self._chunks)
-        reading(self._reservation, False)
+        self._reservation.unread_since = time.monotonic()
         return chunk

@@ -72,7 +72,8 @@ def tapping(begin: Begin, attach: Attach, tap: type[Tap], amend: Amend) -> Calla
                 return original(transport, request)
             if attempt.reservation:
                 clear(attempt)
-                request = amending(request, Changes(attempt)) or request
+                if attempt.reservation.may_amend:
+                    request = amending(request, Changes(attempt)) or request
             try:
                 response = original(transport, request)
             except BaseException as error:
@@ -97,7 +98,8 @@ def tapping_async(begin: Begin, attach: Attach, tap: type[Tap], amend: Amend) ->
                 return await original(transport, request)
             if attempt.reservation:
                 await clear_async(attempt)
-                request = amending(request, Changes(attempt)) or request
+                if attempt.reservation.may_amend:
+                    request = amending(request, Changes(attempt)) or request
             try:
                 response = await original(transport, request)
             except BaseException as error:

@@ -106,7 +106,8 @@ def _hook(client: ModuleType) -> None:
                 return await original(session, method, str_or_url, **options)
             if attempt.reservation:
                 await clear_async(attempt)
-                amend(session, str_or_url, options, Changes(attempt))
+                if attempt.reservation.may_amend:
+                    amend(session, str_or_url, options, Changes(attempt))
             try:
                 response = await original(session, method, str_or_url, **options)
             except BaseException as error:

@@ -37,7 +37,7 @@ def stop(
 
 
 def note_overspending(turn: Turn, ledger: Ledger, agent: str | None) -> None:
-    if not ledger.has_room(now := turn.home.clock.monotonic()):
+    if not ledger.has_room(ledger.account.spent, now := turn.home.clock.monotonic()):
         for limit, allowed in ledger.budget.limits():
             if ledger.spent(limit, now) > allowed:
                 _breach(_out_to_owner(turn, ledger)[-1], ledger, limit, allowed, agent, stopped=False)

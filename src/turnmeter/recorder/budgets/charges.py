@@ -1,12 +1,16 @@
 """What budgets charge for a call: once it has ended, and as an estimate before it is sent."""
 
+from collections.abc import Callable
 from functools import cache
+from typing import TypeVar
 
 from turnmeter import billing, prices
 from turnmeter.budgets.amounts import NANO, NOTHING, Amount
 from turnmeter.errors import TurnmeterError
-from turnmeter.events.calls import Call, Usage
+from turnmeter.events.calls import Call
 from turnmeter.recorder.process import warn_once
+
+T = TypeVar("T")
 
 # The characters in a token, and the tokens of a reply that the request does not cap lower.
 _AT_MOST = 3, 4096
@@ -47,19 +51,20 @@ def excess(actual: Amount, estimated: Amount, so_far: Amount = NOTHING) -> Amoun
 def _estimate(call: Call, text_tokens: int, output_tokens: int, priced: bool) -> Amount:
     input_tokens = 1 + text_tokens + call.media_count * _MEDIA_TOKENS
     output_tokens *= not call.embedding
-    if not priced:
-        return 0, input_tokens + output_tokens, 0
-    usage = Usage(input_tokens=input_tokens, output_tokens=output_tokens)
-    imagined = Call(started_at=call.started_at, api=call.api, host=call.host, model=call.model, usage=usage)
-    return 0, input_tokens + output_tokens, round(bill(imagined).budget_usd * NANO)
+    usd = _with_prices(billing.expected_usd, call, input_tokens, output_tokens) if priced else 0
+    return 0, input_tokens + output_tokens, round(usd * NANO)
 
 
 def bill(call: Call) -> billing.Bill:
+    return _with_prices(billing.bill, call)
+
+
+def _with_prices(price: Callable[..., T], *arguments: object) -> T:
     try:
-        return billing.bill(call)
+        return price(*arguments)
     except (TurnmeterError, ImportError) as error:
         warn_once("no_prices", f"every model counts as unpriced: {error}")
-        return billing.bill(call, _no_prices())
+        return price(*arguments, _no_prices())
 
 
 @cache

@@ -1,6 +1,6 @@
 """Finds the accounts that a turn's calls spend from, and shares them when the turn reaches another process."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 from msgspec import json
@@ -52,7 +52,7 @@ class Enforcer:
         self, turn: Turn, call: Call, prompt_chars: int, agent: str | None, asks: bool, choices: int = 1
     ) -> Reservation | None:
         """None if no budget covers the call. The caller holds the lock."""
-        if not (ledgers := list(self._ledgers(turn, agent, turn.rules))):
+        if not (ledgers := self._ledgers(turn, agent, turn.rules)):
             return None
         reservation = Reservation(self, turn, call, prompt_chars, agent, ledgers)
         reservation.begin(asks, choices)
@@ -77,7 +77,7 @@ class Enforcer:
 
     def left(self, turn: Turn) -> Left:
         with self.turns.lock:
-            ledgers = list(self._ledgers(turn, turn.agent, turn.rules))
+            ledgers = self._ledgers(turn, turn.agent, turn.rules)
         if shared := [ledger.account for ledger in ledgers if ledger.account.key]:
             self.shared.refresh(shared)
         now, least = turn.closed_at or self.turns.clock.monotonic(), dict[str, float]()
@@ -99,7 +99,7 @@ class Enforcer:
             moved = []
             for rule in turn.rules:
                 if rule.budget.per == "turn" and rule.shared_as is None:
-                    list(self._ledgers(turn, None, [rule]))  # so that the store learns when the turn began
+                    self._ledgers(turn, None, [rule])  # so that the store learns when the turn began
                     rule.shared_as = _at_depth(turn, rule.depth).id
                     for agent, ledger in rule.ledgers.items():
                         moved.append(self.shared.adopt(ledger.account, _turn_key(rule, agent)))
@@ -125,27 +125,29 @@ class Enforcer:
         if shared := self.shared_if_any():
             shared.disown_parent()
 
-    def _own_ledgers(self, turn: Turn) -> Iterator[Ledger]:
+    def _own_ledgers(self, turn: Turn) -> list[Ledger]:
         return self._ledgers(turn, None, [rule for rule in turn.rules if rule.budget.per == "turn"])
 
-    def _ledgers(self, turn: Turn, agent: str | None, rules: Sequence[Rule]) -> Iterator[Ledger]:
+    def _ledgers(self, turn: Turn, agent: str | None, rules: Sequence[Rule]) -> list[Ledger]:
+        ledgers = []
         for rule in rules:
             budget = rule.budget
             if not budget.covers_agent(agent):
                 continue
             whose = agent if budget.agent else None
             if budget.per == "turn":
-                yield rule.ledgers.get(whose) or self._open_own(rule, whose)
+                ledgers.append(rule.ledgers.get(whose) or self._open_own(rule, whose))
             elif (value := self._value(turn, budget)) is not None:
                 period = period_of(budget.window, self.turns.clock.timestamp())
                 key = Key(budget.per, value, budget.window, period, budget.turn, whose)
-                yield rule.ledgers.get(key) or self._open_wide(rule, key)
+                ledgers.append(rule.ledgers.get(key) or self._open_wide(rule, key))
+        return ledgers
 
     def _open_own(self, rule: Rule, agent: str | None) -> Ledger:
         if rule.shared_as:
             account = self.shared.account(_turn_key(rule, agent))
         else:
-            account = Account(self.turns.clock.monotonic() if agent else rule.started)
+            account = Account(self.turns.clock.monotonic() if agent else rule.started, budgets=(rule.budget,))
         ledger = rule.ledgers[agent] = open_ledger(rule.budget, account, rule.depth)
         return ledger
 

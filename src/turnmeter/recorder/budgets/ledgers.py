@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from msgspec import Struct
 
 from turnmeter.budgets import Budget
-from turnmeter.budgets.amounts import NANO, NO_CEILING, NOTHING, Amount, is_under, plus
+from turnmeter.budgets.amounts import NANO, NO_CEILING, NOTHING, Amount, is_under, minus, plus
 from turnmeter.budgets.keys import Key
 from turnmeter.events.calls import Call
 from turnmeter.events.turns import Limit
@@ -13,29 +13,28 @@ from turnmeter.events.turns import Limit
 _PLACES: dict[Limit, int] = {"calls": 0, "tokens": 1, "usd": 2}
 
 
-class Account:
+class Account(Struct, eq=False, weakref=True):
     """What a turn, a session or a tenant has spent, as far as this process knows."""
 
+    started: float
     key: Key | None = None  # only an account that is shared has one
-    stored: Amount = NOTHING  # by all processes, when the store last answered
-    unsent: Amount = NOTHING  # by this one since then, or ever if the account is its own
+    spent: Amount = NOTHING
+    stored: Amount = NOTHING  # what all processes had spent when the store last answered
     held: Amount = NOTHING  # by this one's calls in flight
     held_elsewhere: Amount = NOTHING
-    answered_at = float("-inf")
+    answered_at: float = float("-inf")
     budgets: tuple[Budget, ...] = ()  # those of its latest call
     spender: tuple[str, str | None, str | None] = ("", None, None)  # that call's turn, the turn's name, and the agent
     # What the store has been told
-    name = holder = ""
+    name: str = ""
+    holder: str = ""
     told_spent: Amount = NOTHING
     told_held: Amount = NOTHING
-    told_at = 0.0
-
-    def __init__(self, started: float) -> None:
-        self.started = started
+    told_at: float = 0.0
 
     @property
-    def spent(self) -> Amount:
-        return plus(self.stored, self.unsent)
+    def unsent(self) -> Amount:
+        return minus(self.spent, self.stored)
 
     @property
     def taken(self) -> Amount:
@@ -54,6 +53,7 @@ class Ledger(Struct, gc=False, eq=False):
     account: Account
     depth: int  # that of the outermost turn which it can stop
     ceilings: Amount
+    metered: bool  # it limits tokens or dollars, which are known only once a call has ended
     estimated: bool = False  # part of the cost is
     surprise: Amount = NOTHING  # how far the turn's last call passed what was likely
     admitted: int = 0
@@ -66,14 +66,14 @@ class Ledger(Struct, gc=False, eq=False):
     def ceilings_for(self, embedding: bool) -> Amount:
         return (NO_CEILING, *self.ceilings[1:]) if embedding else self.ceilings
 
-    def has_room(self, now: float) -> bool:
-        """True if no limit is reached, which is quicker to tell than which one is."""
+    def has_room(self, used: Amount, now: float) -> bool:
+        """True if this much reaches no limit, which is quicker to tell than which one is."""
         seconds = self.budget.max_seconds
-        return is_under(self.account.spent, self.ceilings) and (seconds is None or now - self.account.started < seconds)
+        return is_under(used, self.ceilings) and (seconds is None or now - self.account.started < seconds)
 
     def reached(self, now: float, embedding: bool = False) -> tuple[Limit, float] | None:
         """The limit that refuses the next call."""
-        if self.budget.action != "alert" and not self.has_room(now):
+        if self.budget.action != "alert" and not self.has_room(self.account.spent, now):
             for limit, allowed in self.budget.limits():
                 if self.spent(limit, now) >= round(allowed, 9) and not (embedding and limit == "calls"):
                     return limit, allowed
@@ -116,7 +116,7 @@ def open_ledger(budget: Budget, account: Account, depth: int) -> Ledger:
         NO_CEILING if tokens is None else int(min(tokens, NO_CEILING)),
         NO_CEILING if usd is None else round(min(usd * NANO, NO_CEILING)),
     )
-    return Ledger(budget, account, depth, ceilings)
+    return Ledger(budget, account, depth, ceilings, tokens is not None or usd is not None)
 
 
 def in_units(amount: Amount, limit: Limit) -> float:

@@ -30,7 +30,7 @@ class Reservation:
     is_last = False  # a budget that ends in an answer has room for no call after this one
     unread_since = math.inf  # when the program last stopped reading the reply
     proceed: Callable[..., None] | None = None  # what the recorder has left to do until this is granted or refused
-    _withdrawn = False
+    _withdrawn = _priced = _must_hold = False
     _estimate = _hold = _likely = _advance = NOTHING
 
     def __init__(
@@ -39,8 +39,7 @@ class Reservation:
         self._enforcer, self._turn, self._call, self._agent = enforcer, turn, call, agent
         self._lock, self._now = turn.home.lock, turn.home.clock.monotonic
         self._prompt_chars, self._began = prompt_chars, self._now()
-        self._count: Amount = (int(not call.embedding), 0, 0)
-        self._priced = any(ledger.budget.max_usd is not None for ledger in ledgers)
+        self._count: Amount = (0, 0, 0) if call.embedding else (1, 0, 0)
         self._spender, self._thread = (turn.id, turn.name, agent), threading.get_ident()
         self._cover(ledgers)
 
@@ -49,6 +48,8 @@ class Reservation:
         self._accounts: dict[Account, list[Ledger]] = {}
         for ledger in ledgers:
             self._accounts.setdefault(ledger.account, []).append(ledger)
+            self._priced |= ledger.budget.max_usd is not None
+            self._must_hold |= ledger.metered and ledger.budget.action != "alert"
 
     @property
     def _shared(self) -> list[Account]:
@@ -58,12 +59,17 @@ class Reservation:
     def holds(self) -> bool:
         return self._hold != NOTHING
 
+    @property
+    def may_amend(self) -> bool:
+        """Only a last call's request is ever changed, or one that has `marks`."""
+        return self.is_last or bool(self._shared)
+
     def begin(self, asks: bool, choices: int) -> None:
         """Grants or refuses what this process can decide alone. The caller holds the lock."""
         if not asks:
             return self.grant()
         self._call.started_at = self._turn.home.clock.timestamp()  # which decides its price
-        if any(ledger.budget.action != "alert" and ledger.ceilings[1:] != _OPEN[1:] for ledger in self._ledgers):
+        if self._must_hold:
             self._kind, self._choices = (self._call.model, self._call.max_output_tokens is not None), choices
             self._estimate = charges.at_most(self._call, self._prompt_chars, self._priced, choices)
         own = [ledger for ledger in self._ledgers if not ledger.account.key]
@@ -130,10 +136,11 @@ class Reservation:
 
     def _is_clear(self, ledgers: list[Ledger]) -> bool:
         now, embedding = self._now(), self._call.embedding
-        for ledger in ledgers:
+        tight = [ledger for ledger in ledgers if not ledger.has_room(ledger.account.taken, now)]
+        for ledger in tight:
             if reached := ledger.reached(now, embedding):
                 raise breaches.stop(self._turn, ledger, *reached, self._agent)
-        for ledger in ledgers:
+        for ledger in tight:
             if ledger.is_reserved(embedding):
                 if now - self._began > _MAX_WAIT_SECONDS:
                     raise breaches.stop(self._turn, ledger, *ledger.reserved_limit(), self._agent)
@@ -176,23 +183,22 @@ class Reservation:
         if self.holds:
             self._enforcer.holding.add(self)
         for account in self._accounts:
-            self._sign(account)
+            if account.key:
+                self._sign(account)
         self._add(self._count, self._hold)
 
-    def _add(self, spent: Amount, held: Amount = NOTHING) -> None:
+    def _add(self, spent: Amount, held: Amount) -> None:
         for account in self._accounts:
-            before = account.unsent
-            account.unsent, account.held = plus(before, spent), plus(account.held, held)
+            before, account.spender = account.spent, self._spender
+            account.spent, account.held = plus(before, spent), plus(account.held, held)
             if account.key:
                 self._enforcer.shared.watch(account)
-            else:
-                breaches.warn(self._turn.home.alerts, account, before, account.unsent)
+            elif account.budgets[0].warn_at:  # an account that is not shared has one budget
+                breaches.warn(self._turn.home.alerts, account, before, account.spent)
 
     def release(self, spent: Amount = NOTHING) -> None:
         """In one step, so that nobody finds room between the two."""
         self._enforcer.holding.discard(self)
-        for account in self._accounts:
-            account.spender = self._spender
         hold, advance, self._hold, self._advance = self._hold, self._advance, NOTHING, NOTHING
         self._add(minus(spent, advance), minus(NOTHING, hold))
 
@@ -203,8 +209,9 @@ class Reservation:
         if self._estimate != NOTHING:
             self._enforcer.margins.learn(self._kind, self._estimate, amount, is_reply=call.outcome == "ok")
         for ledger in self._ledgers:
-            earlier = [each for each in ledger.latest_calls if each is not in_place_of]
-            ledger.latest_calls = (*earlier[1 - _RECEIPT_CALLS :], call)
+            if in_place_of:
+                ledger.latest_calls = tuple(each for each in ledger.latest_calls if each is not in_place_of)
+            ledger.latest_calls = (*ledger.latest_calls[1 - _RECEIPT_CALLS :], call)
             ledger.estimated |= estimated
             if self._likely != NOTHING and call.outcome == "ok":
                 ledger.surprise = charges.excess(amount, self._likely)
@@ -221,7 +228,7 @@ class Reservation:
 
     def publish(self) -> None:
         """Tell the store what was settled. Tokens that no budget limits can go with the next posting."""
-        if (shared := self._shared) and any(ledger.ceilings[1:] != _OPEN[1:] for ledger in self._ledgers):
+        if (shared := self._shared) and any(ledger.metered for ledger in self._ledgers):
             self._enforcer.shared.send(shared)
 
     def charge_if_unread(self) -> None:

@@ -236,7 +236,7 @@ class SharedAccounts:
         self._start_afresh()
         self._store.close()  # after a fork that Python was not told of
         for account in list(self._all):
-            account.stored, account.unsent, account.held = account.spent, NOTHING, NOTHING
+            account.stored, account.held = account.spent, NOTHING
             account.holder, account.told_spent, account.told_held = _new_holder(), NOTHING, NOTHING
 
 
@@ -267,7 +267,8 @@ def _entry(account: Account, ceilings: Amount, charge: Amount, hold: Amount, now
 
 
 def _apply(account: Account, entry: Entry, balance: Balance, charge: Amount, hold: Amount) -> None:
-    account.stored, account.unsent = balance.spent, minus(account.unsent, plus(entry.added, charge))
+    unsent = minus(account.unsent, plus(entry.added, charge))
+    account.stored, account.spent = balance.spent, plus(balance.spent, unsent)
     account.told_spent, account.told_held = plus(entry.total, charge), plus(entry.held, hold)
     account.held_elsewhere = NOTHING
     for holder, held, _ in balance.holds:
