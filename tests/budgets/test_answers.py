@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import urllib3
@@ -9,6 +11,7 @@ from google import genai
 from support.clients import CLAUDE, GPT, SENDERS, anthropic_client, ask, chat_body, openai_client, user
 from support.provider import Call, Raw, Say
 from support.proxy import Proxy
+from support.serving import eventually
 
 import turnmeter
 from turnmeter import BudgetExceeded
@@ -81,3 +84,15 @@ def test_the_proxy_asks_for_an_answer_too(provider):
     with Proxy(provider.url, "--max-calls", "1", "--answer") as proxy:
         assert urllib3.request("POST", proxy.chat_url, body=chat_body(tools=TOOLS)).status == 200
     assert provider.requests[0].json["tool_choice"] == "none"
+
+
+def test_what_other_turns_only_reserve_does_not_turn_tools_off(provider, recorded):
+    provider.play(Raw([answer := threading.Event(), b"{}"], headers={}), eager)
+    client, budget = openai_client(provider), turnmeter.turn(max_tokens=10_000, per="all", action="answer")
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(budget(lambda: ask(client, max_tokens=9800)))
+        eventually(lambda: provider.requests)
+        with budget:
+            reply = ask(client, "meanwhile", tools=TOOLS)
+        answer.set()
+    assert reply.choices[0].message.tool_calls

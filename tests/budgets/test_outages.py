@@ -121,3 +121,16 @@ def test_a_data_directory_that_cannot_be_made_is_named_as_the_cause(tmp_path, mo
     (tmp_path / "file").touch()
     monkeypatch.setenv("TURNMETER_DIR", str(tmp_path / "file" / "data"))
     assert "Cannot write to" in " ".join(command("run", "--", sys.executable, "-c", "").stderr.split())
+
+
+def test_the_early_warning_comes_during_an_outage_and_not_again(outage, impatient, provider, settings):
+    settings('[[budgets]]\nper = "all"\nmax_calls = 5\n[alerts]\ninterval_seconds = 0')
+    turnmeter.on_alert((heard := []).append)
+    client = openai_client(provider)
+    ask(client, "one")
+    with outage():
+        [ask(client, str(n)) for n in range(3)]
+        eventually(lambda: len(heard) == 2)
+    eventually(lambda: standings()[0].spent == 4)
+    recorder.alerts.outbox.flush()
+    assert [each.rule for each in heard] == ["budget_store", "budget_calls_warning"]

@@ -93,7 +93,8 @@ class Ledger(Struct, gc=False, eq=False):
         pace = (now - self.account.started) / self.admitted if self.admitted and not self.account.wide_key else 0
         seconds = self.budget.max_seconds
         is_late = seconds is not None and now + pace - self.account.started >= seconds
-        return is_late or not is_under(plus(self.account.taken, expected), self.ceilings)
+        used = self.account.spent if self.account.wide_key else self.account.taken  # other turns' holds go unspent
+        return is_late or not is_under(plus(used, expected), self.ceilings)
 
     def stated(self, limit: Limit, allowed: float) -> str:
         return f"max_{limit}={allowed:g}" + (f" for {key}" if (key := self.account.wide_key) else "")

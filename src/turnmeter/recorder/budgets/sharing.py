@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from contextvars import Context
 from queue import Empty, SimpleQueue
-from weakref import WeakSet
+from weakref import WeakKeyDictionary, WeakSet
 
 from msgspec import json
 
@@ -49,6 +49,7 @@ class SharedAccounts:
         self._place, self._store = settings.url or str(root), open_store(settings.url, root)
         self._by_key: Recent[Key, Account] = Recent(_MAX_ACCOUNTS)
         self._all: WeakSet[Account] = WeakSet()
+        self._warned_alone: WeakKeyDictionary[Account, Amount] = WeakKeyDictionary()  # up to here, with the store away
         self._closed = False
         self._start_afresh()
 
@@ -77,6 +78,9 @@ class SharedAccounts:
         """Until the store knows all about it. The caller holds the recorder's lock."""
         self._watched.add(account)
         self._start_thread()
+        if self.is_away:
+            breaches.warn(self._turns.alerts, account, self._warned_alone.get(account, account.stored), account.spent)
+            self._warned_alone[account] = account.spent
 
     def needs_network(self) -> bool:
         return self._store.is_remote and not self.is_away
@@ -143,9 +147,10 @@ class SharedAccounts:
                 _apply(account, entry, balance, charge, hold)
                 account.answered_at, account.told_at, account.started = now, wall, now - (wall - balance.began)
                 self.watch(account)
-                breaches.warn(
-                    self._turns.alerts, account, minus(balance.spent, plus(entry.added, charge)), balance.spent
-                )
+                before = minus(balance.spent, plus(entry.added, charge))
+                if self._warned_alone:
+                    before = max(before, self._warned_alone.pop(account, before))
+                breaches.warn(self._turns.alerts, account, before, balance.spent)
         return granted
 
     def _note_failure(self, error: Exception, now: float) -> None:
