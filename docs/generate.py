@@ -109,7 +109,7 @@ def _signature(function: object) -> str:
     """Without annotations, which an editor shows better."""
     found = [each for each in inspect.signature(function).parameters.values() if each.name != "self"]
     plain = str(inspect.Signature([each.replace(annotation=each.empty) for each in found]))
-    return re.sub(r"<class '(\w+)'>", r"\1", plain)
+    return re.sub(r"<class '(\w+)'>", r"\1", plain).replace("=Ellipsis", "=...")
 
 
 if __name__ == "__main__":

@@ -178,6 +178,11 @@ def test_a_stray_setting_is_no_label(keywords):
     turnmeter.turn(labels=keywords, budget="low", period="q3")
 
 
+def test_a_plan_with_no_limit_has_no_budget():
+    with turnmeter.turn(max_usd=None, per="label:tenant", window="day", tenant="acme") as opened:
+        assert opened.left.usd is None
+
+
 @pytest.mark.parametrize(
     ("lines", "cause"),
     [

@@ -18,6 +18,7 @@ from turnmeter.recorder.turns import MAX_LABELS, Origin, Turn, short_name
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_NOT_GIVEN: Any = ...  # unlike None, which is a limit that some plans lack
 _LINK_SEPARATOR = "~"  # needs no escaping in a URL or a header
 _MAX_LINKED_TURNS = 32
 _BUDGETS_MARK = "budgets."  # begins the first part of a link that carries some
@@ -30,9 +31,9 @@ _ASTRAY_BESIDE_LIMIT = r"(budget_)?(per(_.*)?|period|windows?|scope|resets?)"
 class turn:
     """Marks one user input and all the work it causes. Use it with `with`, with `async with`, or as a decorator.
 
-    Any other keyword is a label, unless it is None. A `max_` argument sets a budget: a call past it raises
-    `BudgetExceeded`, unless `action` is "alert". With `per` and `window`, other turns share it. `join` continues the
-    turn of another process, given that turn's `link`.
+    A `max_` argument sets a budget: a call past it raises `BudgetExceeded`, unless `action` is "alert". With `per` and
+    `window`, other turns share it. Any other keyword is a label. A limit or label that is None is left out. `join`
+    continues the turn of another process, given that turn's `link`.
     """
 
     def __init__(
@@ -41,10 +42,10 @@ class turn:
         *,
         agent: str | None = None,
         labels: Mapping[str, object] | None = None,
-        max_calls: int | None = None,
-        max_tokens: int | None = None,
-        max_usd: float | None = None,
-        max_seconds: float | None = None,
+        max_calls: int | None = _NOT_GIVEN,
+        max_tokens: int | None = _NOT_GIVEN,
+        max_usd: float | None = _NOT_GIVEN,
+        max_seconds: float | None = _NOT_GIVEN,
         per: str | None = None,
         window: Window | None = None,
         action: Action = "stop",
@@ -54,7 +55,13 @@ class turn:
     ) -> None:
         if callable(name):
             raise TypeError("write @turnmeter.turn() with its parentheses")
-        has_limit = (max_calls, max_tokens, max_usd, max_seconds) != (None,) * 4
+        stated: dict[str, Any] = {
+            "max_calls": max_calls,
+            "max_tokens": max_tokens,
+            "max_usd": max_usd,
+            "max_seconds": max_seconds,
+        }
+        has_limit = any(each is not _NOT_GIVEN for each in stated.values())
         if not has_limit and (per, window, warn_at) != (None,) * 3:
             raise TypeError("per, window and warn_at need a limit such as max_usd; a label so named goes in labels={}")
         for key, value in more_labels.items():
@@ -68,16 +75,9 @@ class turn:
         self._join = tuple(dict.fromkeys(short_name(id) for id in linked[-_MAX_LINKED_TURNS:] if id))
         self._labels = {short_name(key): short_name(value) for key, value in given.items() if value is not None}
         self._budget = None
-        if has_limit:
+        if has_limit and (limits := {key: each for key, each in stated.items() if each not in (None, _NOT_GIVEN)}):
             self._budget = Budget(
-                max_calls=max_calls,
-                max_tokens=max_tokens,
-                max_usd=max_usd,
-                max_seconds=max_seconds,
-                per="turn" if per is None else per,
-                window=window,
-                action=action,
-                warn_at=warn_at,
+                **limits, per="turn" if per is None else per, window=window, action=action, warn_at=warn_at
             )
         self._regions: dict[Region, Hashable] = {}
         self._ended: Turn | None = None
