@@ -6,6 +6,7 @@ from hypothesis import settings
 from support.provider import Provider, events
 
 import turnmeter
+from turnmeter import prices
 
 # Tests reach no outside host.
 os.environ.update(
@@ -29,6 +30,7 @@ def data_dir(tmp_path, monkeypatch):
     """Each test works in an empty folder with a data directory of its own."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("TURNMETER_DIR", str(tmp_path / ".turnmeter"))
+    prices.configured.cache_clear()
     return tmp_path / ".turnmeter"
 
 

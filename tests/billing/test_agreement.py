@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.events import call, query, turn, values, write
 
-from turnmeter import billing, prices
+from turnmeter import billing
 from turnmeter.analysis.gate import check
 from turnmeter.budgets import Budget
 from turnmeter.events.calls import Call, Usage
@@ -80,12 +80,10 @@ def random_call(rng, number):
 @pytest.fixture
 def calls():
     Path("turnmeter.toml").write_text(SETTINGS)
-    prices.configured.cache_clear()
     rng = random.Random(13)
     made = [random_call(rng, number) for number in range(1500)]
     write(*made, *(turn(n, turn_id=each.turn_id, run_id=each.run_id) for n, each in enumerate(made)))
-    yield made
-    prices.configured.cache_clear()
+    return made
 
 
 def test_sql_gives_each_call_the_bill_that_python_does(calls):

@@ -258,6 +258,9 @@ def test_a_ticked_fix_saves_what_its_finding_says_and_a_model_reprices_all():
         assert Page(f"/whatif?tick={options}").figures["saved"] == saves
     assert "added" in Page("/whatif?to=m").figures
     assert "unheard-of is unpriced" in Page("/whatif?to=unheard-of").text
+    with Path("turnmeter.toml").open("a") as settings:
+        settings.write('\n[[prices]]\nmodel = "unheard-of"\ninput = 0\noutput = 0')
+    assert "saved" in Page("/whatif?to=unheard-of").figures
 
 
 def test_what_changed_compares_the_last_two_days_and_names_the_cause():

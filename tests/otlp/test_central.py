@@ -136,7 +136,7 @@ def test_what_a_late_exit_handler_does_is_sent(backend):
 
 
 def test_a_process_that_could_not_be_recorded_is_told_of(backend):
-    isolated = "import subprocess, sys; subprocess.run([sys.executable, '-I', '-m', 'this'])"
+    isolated = "import subprocess, sys; subprocess.run([sys.executable, '-S', '-m', 'this'])"
     turnmeter("run", "-q", "--", sys.executable, "-c", isolated)
     stored = values("SELECT reason FROM gap_events WHERE reason <> 'empty_run'")
     assert [(event.reason,) for event in received(backend)] == stored != []

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from turnmeter import prices
 from turnmeter.analysis import TOPICS, browsing, dashboard, questions, search
 from turnmeter.analysis.headroom import headroom
 from turnmeter.analysis.lists import SORTS
@@ -122,6 +123,7 @@ class Pages:
             view = replace(view, query=tuple(pair for pair in view.query if pair[0] in (*CARRIED, *page.own)))
             form = search.Choices([], [], {}) if view.applied else None
             return Answer(400, html.live(view, title="That filter cannot be used", text=str(error), choices=form))
+        prices.configured.cache_clear()  # the store takes up new rates, and replays must use the same
         try:
             with Store.open(filter, grouping, self.root, self.clickhouse) as store:
                 return self._read(store, replace(view, filter=filter, grouping=grouping), page)
