@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from support import turnmeter
 from support.events import call, values, write
-from support.provider import Provider, Raw
+from support.provider import Raw
 from support.serving import eventually
 from support.spans import ACCEPTED, receiver, sent_to, spans_in
 
@@ -53,14 +53,6 @@ def central(tmp_path, monkeypatch):
             yield
 
     return up
-
-
-@pytest.fixture
-def backend(monkeypatch):
-    with Provider() as running:
-        running.play(ACCEPTED)
-        monkeypatch.setenv("TURNMETER_OTLP_ENDPOINT", running.url)
-        yield running
 
 
 def received(backend):

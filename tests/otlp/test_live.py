@@ -13,8 +13,8 @@ from support import planted
 from support import turnmeter as command
 from support.clients import ask, chat_body, openai_client
 from support.events import values
-from support.provider import HOLD, Provider, Raw
-from support.spans import ACCEPTED, imported, sent_to, spans_in
+from support.provider import HOLD, Raw
+from support.spans import imported, sent_to, spans_in
 
 import turnmeter
 from turnmeter.recorder import live
@@ -23,12 +23,9 @@ tracer = TracerProvider().get_tracer("app")
 
 
 @pytest.fixture
-def backend(monkeypatch):
-    with Provider() as running:
-        running.play(ACCEPTED)
-        monkeypatch.setenv("TURNMETER_OTLP_ENDPOINT", running.url)
-        yield running
-        stop_exporting()
+def backend(backend):
+    yield backend
+    stop_exporting()
 
 
 def stop_exporting():

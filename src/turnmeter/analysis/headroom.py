@@ -42,7 +42,6 @@ def _is_for(standing: Standing, labels: Mapping[str, str]) -> bool:
 
 def _row(standing: Standing) -> Row:
     key, budget = standing.key, standing.budget
-    is_close = standing.used >= (budget.warning_share or _CLOSE)
     return {
         "whose": str(key) + (f", in turns named {key.turn}" if key.turn else ""),
         "limit": amount(standing.allowed, standing.limit),
@@ -51,7 +50,7 @@ def _row(standing: Standing) -> Row:
         "left": amount(standing.left, standing.limit),
         "resets_at": standing.resets_at,
         "action": budget.action,
-        "state": "spent" if standing.used >= 1 else "close" if is_close else "within",
+        "state": standing.state(close_from=budget.warning_share or _CLOSE),
         "per": key.per,
         "value": key.value,
         "agent": key.agent,

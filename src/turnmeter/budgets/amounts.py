@@ -4,6 +4,7 @@ Amount = tuple[int, int, int]
 
 NOTHING: Amount = (0, 0, 0)
 NO_CEILING = 2**62
+NO_CEILINGS: Amount = (NO_CEILING,) * 3
 NANO = 1e9
 
 

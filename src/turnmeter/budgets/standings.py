@@ -44,6 +44,9 @@ class Standing(Struct, frozen=True, kw_only=True):
         """In seconds since the Unix epoch."""
         return self.key.resets_at()
 
+    def state(self, close_from: float) -> str:
+        return "spent" if self.used >= 1 else "close" if self.used >= close_from else "within"
+
 
 def standings(root: Path | None = None) -> list[Standing]:
     """The most used first, under the limits that were last enforced. Raises `TurnmeterError` if the store is away.

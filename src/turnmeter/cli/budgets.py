@@ -1,5 +1,8 @@
+from typing import get_args
+
 import click
 
+from turnmeter.budgets import Window
 from turnmeter.budgets.keys import Key
 from turnmeter.budgets.standings import Standing, reset, standings
 from turnmeter.cli.output import emit, json_option
@@ -17,7 +20,7 @@ _NONE = "No call has been made under a wide budget in its present window. One ha
 @click.command()
 @click.argument("value", required=False)
 @click.option("--per", metavar="SCOPE", help="Only the budgets per session, run, all or label:KEY.")
-@click.option("--window", type=click.Choice(["hour", "day", "month"]), help="Only the budgets with this window.")
+@click.option("--window", type=click.Choice(get_args(Window)), help="Only the budgets with this window.")
 @click.option("--reset", "resets", is_flag=True, help="Forget what these have spent. It needs VALUE or --per.")
 @json_option
 def command(value: str | None, per: str | None, window: str | None, resets: bool, as_json: bool) -> None:

@@ -35,14 +35,8 @@ def budget_gauges(root: Path) -> Iterator[Metric]:
     )
     for labels, alike in sorted(by_limit.items())[:_MOST_LIMITS]:
         used.add_metric(labels, max(each.used for each in alike))
-        counts = Counter(map(_state, alike))
+        counts = Counter(each.state(close_from=each.budget.warning_share or 1) for each in alike)
         for state in _STATES:
             accounts.add_metric((*labels, state), counts[state])
     yield from (used, accounts)
     yield GaugeMetricFamily("turnmeter_budget_store_up", "Whether the budget store could be read.", is_up)
-
-
-def _state(standing: Standing) -> str:
-    if standing.used >= 1:
-        return "spent"
-    return "close" if 0 < standing.budget.warning_share <= standing.used else "within"

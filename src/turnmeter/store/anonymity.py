@@ -6,8 +6,8 @@ Names are replaced in the events, and the facts are built again from those, so n
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fnmatch import fnmatchcase
 
+from turnmeter.budgets import matches
 from turnmeter.errors import TurnmeterError
 from turnmeter.store import schema
 from turnmeter.store.cache.census import SLICED
@@ -109,7 +109,7 @@ class AnonymousRecord:
 
     def _wanted_label(self, value: str) -> str:
         mentions = self._aliases["mention"]
-        if "*" in value and any(_fits(name, value) != _fits(alias, value) for name, alias in mentions.items()):
+        if "*" in value and any(matches(name, value) != matches(alias, value) for name, alias in mentions.items()):
             raise TurnmeterError(f"{value!r} matches a name that is hidden. Give the label's value in full.")
         return mentions.get(value, value)
 
@@ -123,11 +123,7 @@ def _local(events: Events, tag: str, since: float | None) -> str:
 def _numbered(noun: str, names: Collection[str], wanted: str | None = None) -> dict[str, str]:
     """Those that a filter's pattern leaves out are marked, so that `NOUN-*` selects what the pattern did."""
     pattern = wanted if wanted and "*" in wanted else "*"
-    return {name: f"{'' if _fits(name, pattern) else 'other-'}{noun}-{n}" for n, name in enumerate(names, 1)}
-
-
-def _fits(name: str, pattern: str) -> bool:
-    return fnmatchcase(name, re.sub(r"[?\[]", r"[\g<0>]", pattern))
+    return {name: f"{'' if matches(name, pattern) else 'other-'}{noun}-{n}" for n, name in enumerate(names, 1)}
 
 
 def _mentions(names: Collection[str], aliases: Mapping[str, str]) -> dict[str, str]:

@@ -8,7 +8,7 @@ import math
 import threading
 from collections.abc import Callable, Collection
 
-from turnmeter.budgets.amounts import NO_CEILING, NOTHING, Amount, minus, plus
+from turnmeter.budgets.amounts import NO_CEILINGS, NOTHING, Amount, minus, plus
 from turnmeter.events.calls import Call
 from turnmeter.recorder.budgets import breaches, charges
 from turnmeter.recorder.budgets.ledgers import Account, Ledger
@@ -22,7 +22,6 @@ _RECEIPT_CALLS = 20
 _MAX_WAIT_SECONDS = 600  # the SDKs' own timeout, by which the calls in the way have ended
 _POLL_SECONDS = 0.02  # the calls that wait on an account ask the store about it this often between them
 _UNREAD_SECONDS = 1.0
-_OPEN: Amount = (NO_CEILING,) * 3
 
 
 class Reservation:
@@ -149,7 +148,7 @@ class Reservation:
 
     def _ceilings(self, account: Account) -> Amount:
         """Also notes who is spending, for the store's list and for a warning."""
-        ledgers, ceilings = self._accounts[account], _OPEN
+        ledgers, ceilings = self._accounts[account], NO_CEILINGS
         self._sign(account)
         for ledger in ledgers:
             if ledger.budget.action != "alert":

@@ -15,7 +15,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 from msgspec import json
 
-from turnmeter.budgets.amounts import NO_CEILING, NOTHING, Amount, minus, plus
+from turnmeter.budgets.amounts import NO_CEILINGS, NOTHING, Amount, minus, plus
 from turnmeter.budgets.keys import Key
 from turnmeter.budgets.store import (
     LEASE_SECONDS,
@@ -38,7 +38,6 @@ _MAX_ACCOUNTS = 10_000  # one that is forgotten is read from the store again
 _BATCH = 200
 _TICK_SECONDS = 0.5
 _RETRY_SECONDS = 0.002
-_OPEN: Amount = (NO_CEILING,) * 3
 
 
 class SharedAccounts:
@@ -113,7 +112,7 @@ class SharedAccounts:
             if self.lock.acquire(blocking=False):
                 try:
                     started = time.monotonic()
-                    if self.post(dict.fromkeys(accounts, _OPEN)) is not None:
+                    if self.post(dict.fromkeys(accounts, NO_CEILINGS)) is not None:
                         return True
                 finally:
                     self.lock.release()
@@ -252,10 +251,8 @@ def _new_holder() -> str:
 def _entry(account: Account, ceilings: Amount, charge: Amount, hold: Amount, now: float, wall: float) -> Entry:
     assert account.key
     if account.told_spent != NOTHING and wall - account.told_at > RECEIPT_SECONDS / 2:
-        account.holder, account.told_spent = (
-            _new_holder(),
-            NOTHING,
-        )  # before the store forgets it, and counts it all again
+        # The store is about to forget this holder, and would then count all that it spent again.
+        account.holder, account.told_spent = _new_holder(), NOTHING
     return Entry(
         account.name,
         account.holder,

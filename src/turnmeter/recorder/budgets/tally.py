@@ -13,9 +13,8 @@ class Spent(Struct, frozen=True, kw_only=True):
     calls: int = 0
     tokens: int = 0
     usd: float = 0.0
-    lower_bound: bool = (
-        False  # a call reported no usage, billed for something with no price, or may be in another process
-    )
+    # A call reported no usage, billed for something with no price, or may be in another process.
+    lower_bound: bool = False
 
 
 class Left(Struct, frozen=True, kw_only=True):

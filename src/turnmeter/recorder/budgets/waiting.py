@@ -17,19 +17,17 @@ _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.0002, 0.02
 
 def wait(attempt: Attempt, reservation: Reservation) -> None:
     """Raises only `BudgetExceeded`."""
-    if not reservation.granted:
-        with _deciding(attempt, reservation) as pauses:
-            while not _ask(reservation):
-                time.sleep(next(pauses))
-                reservation.unblock(blocks_loop=this_event_loop() is not None)
+    with _deciding(attempt, reservation) as pauses:
+        while not _ask(reservation):
+            time.sleep(next(pauses))
+            reservation.unblock(blocks_loop=this_event_loop() is not None)
 
 
 async def wait_async(attempt: Attempt, reservation: Reservation) -> None:
-    if not reservation.granted:
-        with _deciding(attempt, reservation) as pauses:
-            while not (await _ask_aside(reservation) if reservation.needs_network() else _ask(reservation)):
-                await this_event_loop().sleep(next(pauses))
-                reservation.unblock(blocks_loop=False)
+    with _deciding(attempt, reservation) as pauses:
+        while not (await _ask_aside(reservation) if reservation.needs_network() else _ask(reservation)):
+            await this_event_loop().sleep(next(pauses))
+            reservation.unblock(blocks_loop=False)
 
 
 async def _ask_aside(reservation: Reservation) -> bool:

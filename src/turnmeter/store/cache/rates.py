@@ -35,7 +35,7 @@ def billed_calls(scope: Scope, manifest: Manifest) -> tuple[str, list[str]]:
             _add(manifest, new)
         queries = manifest.queries
     scope.define("rates", queries["rates"], materialised=True)
-    scope.define("part_costs", queries["part_costs" if True in in_parts else "no_part_costs"], materialised=True)
+    scope.define("part_costs", queries["part_costs" if any(in_parts) else "no_part_costs"], materialised=True)
     return queries["billed"], models
 
 
