@@ -3,12 +3,14 @@
 import asyncio
 import contextlib
 import sqlite3
+import subprocess
 import sys
 
 import openai
 import pytest
 from support import turnmeter as command
 from support.clients import ask, openai_client
+from support.planted import assert_no_marker, stored_bytes
 from support.redis_server import RedisServer
 from support.serving import eventually
 
@@ -134,3 +136,65 @@ def test_the_early_warning_comes_during_an_outage_and_not_again(outage, impatien
     eventually(lambda: standings()[0].spent == 4)
     recorder.alerts.outbox.flush()
     assert [each.rule for each in heard] == ["budget_store", "budget_calls_warning"]
+
+
+def test_what_a_process_spent_in_an_outage_counts_once_after_it_has_ended(outage, impatient, provider, settings):
+    settings(CAP)
+    client = openai_client(provider)
+    ask(client, "before")
+    with outage():
+        ask(client, "first process"), ask(client, "again")
+        turnmeter.uninstall(), turnmeter.install()
+        ask(client, "second process")
+        turnmeter.uninstall()
+    turnmeter.install()
+    with pytest.raises(BudgetExceeded):
+        [ask(client, str(n)) for n in range(9)]
+    turnmeter.uninstall()
+    assert len(provider.requests) == standings()[0].spent == 5
+
+
+def test_a_running_worker_catches_up_for_those_that_ended_in_an_outage(outage, provider, settings, data_dir):
+    settings(CAP.replace("5", "50"))
+    ask(openai_client(provider))
+    body = '{"model": "m", "messages": [{"role": "user", "content": "PLANTED"}]}'
+    program = f"import urllib3; urllib3.request('POST', '{provider.url}/v1/chat/completions', json={body})"
+    worker = [sys.executable, "-c", f"import turnmeter; turnmeter.install(); {program}"]
+    with outage():
+        workers = [subprocess.Popen(worker) for _ in range(3)]
+        assert [each.wait(120) for each in workers] == [0] * 3
+    eventually(lambda: standings()[0].spent == 4)
+    turnmeter.uninstall()
+    assert (len(provider.requests), standings()[0].spent, list(data_dir.glob("arrears/*"))) == (4, 4, [])
+
+
+def test_spend_that_awaits_one_store_is_kept_from_another_and_holds_no_text(
+    redis_server, impatient, provider, settings, data_dir, monkeypatch
+):
+    monkeypatch.setenv("TURNMETER_BUDGET_STORE", redis_server.url.replace("//", "//someone:PLANTED@"))
+    settings(CAP)
+    ask(client := openai_client(provider), "PLANTED")
+    turnmeter.uninstall()
+    monkeypatch.delenv("TURNMETER_BUDGET_STORE")
+    turnmeter.install()
+    ask(client)
+    turnmeter.uninstall()
+    assert (standings()[0].spent, len(list(data_dir.glob("arrears/*")))) == (1, 1)
+    assert_no_marker(stored_bytes(data_dir))
+
+
+def test_an_account_that_was_forgotten_in_an_outage_is_caught_up(outage, impatient, provider, settings, monkeypatch):
+    monkeypatch.setattr(sharing, "_MAX_ACCOUNTS", 1)
+    settings('[[budgets]]\nper = "label:tenant"\nmax_calls = 50')
+    client = openai_client(provider)
+
+    def chat(tenant):
+        with turnmeter.turn(tenant=tenant):
+            ask(client)
+
+    chat("a")
+    with outage():
+        [chat(tenant) for tenant in "babab"]
+    eventually(lambda: not recorder.turns.enforcer.shared.is_away)
+    turnmeter.uninstall()
+    assert {each.value: each.spent for each in standings()} == {"a": 3, "b": 3}

@@ -48,7 +48,10 @@ class Store(Protocol):
     is_remote: bool  # whether its methods wait on the network
 
     def post(self, entries: Sequence[Entry]) -> tuple[bool, list[Balance]]:
-        """In one step: add each entry, and then, if all are under their ceilings, each charge and hold."""
+        """In one step: add each entry, and then, if all are under their ceilings, each charge and hold.
+
+        No two entries have the same key.
+        """
 
     def balances(self) -> dict[str, Balance]: ...
 

@@ -28,6 +28,7 @@ from turnmeter.budgets.store import (
 )
 from turnmeter.errors import TurnmeterError
 from turnmeter.recorder.budgets import breaches
+from turnmeter.recorder.budgets.arrears import Arrears
 from turnmeter.recorder.budgets.ledgers import Account
 from turnmeter.recorder.budgets.loops import this_event_loop
 from turnmeter.recorder.process import derived_id, warn_once
@@ -49,8 +50,10 @@ class SharedAccounts:
         self._by_key: Recent[Key, Account] = Recent(_MAX_ACCOUNTS)
         self._all: WeakSet[Account] = WeakSet()
         self._warned_alone: WeakKeyDictionary[Account, Amount] = WeakKeyDictionary()  # up to here, with the store away
+        self._arrears = Arrears(root, settings.url)
         self._closed = False
         self._start_afresh()
+        self._take_on_arrears()
 
     def _start_afresh(self) -> None:
         self.lock = threading.Lock()  # one posting at a time; it is only ever tried, which suits greenlets too
@@ -69,6 +72,18 @@ class SharedAccounts:
         self._by_key[key] = account
         self._all.add(account)
         return account
+
+    def _take_on_arrears(self) -> None:
+        """A process that starts during an outage thereby counts on from where the last one stopped."""
+        for account in self._arrears.claim(self._turns.clock.monotonic()):
+            assert account.key
+            account.name = json.encode(account.key).decode()
+            with self._turns.lock:
+                if account.key not in self._by_key:
+                    self._by_key[account.key] = account
+                self._all.add(account)
+                self.watch(account)
+            self._jobs.put(None)
 
     def mark(self, account: Account) -> str:
         return derived_id(self._place, account.name)
@@ -204,7 +219,7 @@ class SharedAccounts:
             else:
                 due = [account for account in self._watched if _has_news(account, now)]
                 self._watched = {*due, *(account for account in self._watched if account.held != NOTHING)}
-        batches = [due[start : start + _BATCH] for start in range(0, len(due) or bool(self._failing_since), _BATCH)]
+        batches = _batches(due) or [[]] * bool(self._failing_since)  # an empty one asks whether the store is back
         return all(self._post_within(batch, seconds) for batch in batches)
 
     def _tidy(self) -> None:
@@ -212,17 +227,34 @@ class SharedAccounts:
             try:
                 with suppress(OSError):
                     self._store.tidy()
+                if not (self._failing_since or self._closed):
+                    self._take_on_arrears()
             finally:
                 self.lock.release()
 
     def close(self) -> None:
         self._closed = True
         self._jobs.put(None)
-        if not self._catch_up(TIMEOUT_SECONDS) and any(account.unsent != NOTHING for account in list(self._all)):
-            warn_once("budget_store", "the budget store is away, so it will never count what this process last spent")
-        if self.lock.acquire(timeout=TIMEOUT_SECONDS):
-            self._store.close()
-            self.lock.release()
+        self._catch_up(TIMEOUT_SECONDS)
+        is_quiet = self.lock.acquire(timeout=TIMEOUT_SECONDS)
+        try:
+            self._leave_arrears()
+        finally:
+            if is_quiet:
+                self._store.close()
+                self.lock.release()
+
+    def _leave_arrears(self) -> None:
+        with self._turns.lock:
+            if owing := [account for account in list(self._all) if account.unsent != NOTHING]:
+                try:
+                    self._arrears.leave(owing)
+                except OSError:
+                    warn_once("budget_store", "the budget store is away, and what this process last spent is lost")
+                    return
+                warn_once("budget_store", "the budget store is away, so another process will report this one's spend")
+                for account in owing:
+                    _disown(account)
 
     def before_fork(self) -> None:
         """SQLite forbids carrying a connection across a fork: https://sqlite.org/howtocorrupt.html"""
@@ -240,8 +272,23 @@ class SharedAccounts:
         self._start_afresh()
         self._store.close()  # after a fork that Python was not told of
         for account in list(self._all):
-            account.stored, account.held = account.spent, NOTHING
-            account.holder, account.told_spent, account.told_held = _new_holder(), NOTHING, NOTHING
+            _disown(account)
+
+
+def _disown(account: Account) -> None:
+    """Another process will tell the store what has been spent so far."""
+    account.stored, account.held = account.spent, NOTHING
+    account.holder, account.told_spent, account.told_held = _new_holder(), NOTHING, NOTHING
+
+
+def _batches(accounts: list[Account]) -> list[list[Account]]:
+    """A posting names a key once, but a process may have two accounts for it: one that it forgot, or one in arrears."""
+    batches: list[dict[str, Account]] = []
+    for account in accounts:
+        if not batches or len(batches[-1]) == _BATCH or account.name in batches[-1]:
+            batches.append({})
+        batches[-1][account.name] = account
+    return [list(batch.values()) for batch in batches]
 
 
 def _new_holder() -> str:
