@@ -1,5 +1,6 @@
 """`turnmeter run` and the writer, with real processes."""
 
+import functools
 import os
 import pty
 import signal
@@ -42,8 +43,9 @@ def test_the_directory_is_private_and_ignores_itself(program, data_dir):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP])
 def test_a_signal_reaches_the_program_and_ends_run_the_same_way(program, number):
     command = program(f"signal.signal({int(number)}, signal.SIG_DFL); call(); print(flush=True); signal.pause()")
+    heed = functools.partial(signal.signal, number, signal.SIG_DFL)  # `run` passes on none that it was told to ignore
     with subprocess.Popen(
-        [*RUN, *command], stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True
+        [*RUN, *command], stdout=subprocess.PIPE, stderr=subprocess.PIPE, start_new_session=True, preexec_fn=heed
     ) as run:
         run.stdout.readline()
         run.send_signal(number)

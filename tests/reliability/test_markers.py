@@ -158,6 +158,18 @@ def test_alerts_the_webhook_and_the_remaining_commands(data_dir, monkeypatch):
     assert_no_marker(str(posted) + "".join(each.stdout + each.stderr for each in done) + stored_bytes(data_dir))
 
 
+def test_wide_budgets_and_the_commands_that_read_them(data_dir):
+    Path("turnmeter.toml").write_text('[[budgets]]\nper = "session"\nmax_usd = 1e-9\naction = "alert"')
+    limit = "--max-calls", 30, "--per", "all", "--window", "day", "--alert-only"
+    done = [turnmeter("run", *limit, "--", sys.executable, planted.__file__)]
+    done += [turnmeter("budgets", *format) for format in ([], ["--json"])]
+    assert {row["per"] for row in json.loads(done[-1].stdout)["tables"]["budgets"]["rows"]} == {"all", "session"}
+    done += [turnmeter("statement", "--by", "session", *format) for format in ([], ["--json"], ["--csv"])]
+    done += [turnmeter("report", "stops"), turnmeter("sql", "--json", "FROM breaches WHERE scope IS NOT NULL")]
+    assert "session" in done[-1].stdout
+    assert_no_marker("".join(each.stdout + each.stderr for each in done) + stored_bytes(data_dir))
+
+
 def test_the_pytest_plugin(data_dir, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(planted.__file__).parents[1]))
     Path("test_it.py").write_text(PLANTING_TEST)
