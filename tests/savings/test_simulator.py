@@ -142,6 +142,15 @@ def test_a_longer_lifetime_is_advised_only_where_it_is_not_in_use(long, advised)
     assert finding.saving_usd == (approx(20 * (3 * 1.15 - 0.75)) if advised else None)
 
 
+@pytest.mark.parametrize("scale", [1, 10])
+def test_a_smaller_prompt_gets_the_rates_of_its_own_size(scale):
+    dearer = f'[[prices]]\nmodel = "c"\nabove_input_tokens = {32_000 * scale}\ninput = 3000\noutput = 5000\n'
+    Path("turnmeter.toml").write_text(CACHE_PRICES + dearer)
+    result = {"tool_results": (ToolResult(tool="export", chars=39_000 * scale),), "tool_result_chars": 39_000 * scale}
+    write(opening(0, 1000 * scale), cached(1, 40_000 * scale, history_chars=1000 * scale, **result))
+    assert saved(caps=(("export", 1000 * scale),)) == approx((40 * 3 - 2 * 1) * scale)
+
+
 def test_a_summary_is_paid_for():
     write(*thread(0, [10_000, 20_000, 30_000, 31_000], prefix=5000))
     # The summariser reads 20,000 and writes 2,000. Two calls then carry 2,000 for 15,000, which the first must write.

@@ -77,7 +77,8 @@ def priced(calls: str) -> str:
                 CASE WHEN {missing} AND {by_rate} THEN {translate(rules.estimated_usd, *estimates, _RATE)} END
                     AS estimated_cost_usd,
                 rates.input AS input_price, rates.output AS output_price, rates.cache_read AS read_price,
-                rates.cache_write AS write_price, rates.cache_write_1h AS write_1h_price
+                rates.cache_write AS write_price, rates.cache_write_1h AS write_1h_price,
+                rates.from_input_tokens AS band_from_tokens, rates.to_input_tokens AS band_to_tokens
             FROM ({_with_usage_missing(calls)}) AS billed {_join_rates()}
             LEFT JOIN part_costs AS parts ON parts.event_id = billed.event_id
         ) AS rated

@@ -72,5 +72,5 @@ class Outlook(NamedTuple):
             input_price=self.prices.input * 1e6,
             write_price=self.prices.write * 1e6,
         )
-        call.prices, call.cost_usd, call.opens_turn = self.prices, call.tokens_usd(self.prices), bool(asked)
+        call.prices, call.opens_turn = self.prices, bool(asked)
         return call

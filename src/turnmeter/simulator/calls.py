@@ -88,6 +88,8 @@ class Recorded(Struct, gc=False):
     write_price: float | None = None
     write_1h_price: float | None = None
     output_price: float | None = None
+    band_from_tokens: int = 0  # the sizes of input at which those prices hold
+    band_to_tokens: int = 0
     odds: float = 1  # of being in a sample, beside those of a call in a short conversation
 
 
@@ -97,6 +99,8 @@ class Call(Recorded, gc=False):
     weight: float = 1  # how many calls it stands for, if it is in a sample
     rules: CacheRules = CacheRules(0)
     prices: Prices | None = None
+    rest_usd: float = 0  # of its cost: fees, media and the provider's own passes
+    reports_writes: bool = False
     opens_turn: bool = False
     turn: int = 0
     new: list[Block] = []
@@ -120,17 +124,17 @@ class Call(Recorded, gc=False):
         self.rules = cache_rules(self.model, self.api)
         self.read = min(self.read_tokens, self.context_size)
         self.cached = min(self.read_tokens + self.written_tokens, self.context_size)
+        bills_writes = (self.write_price or 0) > (self.input_price or 0)
+        self.reports_writes = self.rules.needs_marks or self.written_tokens > 0 or bills_writes
+        self.rest_usd = self.cost_usd or 0
         if self.cost_usd is not None and self.input_price is not None:
             listed = self.input_price, self.read_price, self.write_price, self.write_1h_price, self.output_price
             self.prices = prices = Prices(*[(price or 0) / 1e6 for price in listed])
-            # A provider may report a cost below its list prices.
-            if (usd := self.tokens_usd(prices)) > self.cost_usd * 1.000001:
-                self.prices = Prices(*[price * self.cost_usd / usd for price in prices])
-
-    def tokens_usd(self, prices: Prices) -> float:
-        """Its prompt and output at these prices. The rest of its cost is fees, media and the provider's own passes."""
-        prompt_usd = prices.prompt_usd(self.context_size, self.read, self.cached, self.long_share)
-        return prompt_usd + (self.output_tokens or 0) * prices.output
+            usd = prices.prompt_usd(self.context_size, self.read, self.cached, self.long_share)
+            usd += (self.output_tokens or 0) * prices.output
+            self.rest_usd -= usd
+            if usd > self.cost_usd * 1.000001:  # a provider may report a cost below its list prices
+                self.prices, self.rest_usd = Prices(*[price * self.cost_usd / usd for price in prices]), 0
 
     @property
     def text_chars(self) -> int:
@@ -149,10 +153,6 @@ class Call(Recorded, gc=False):
     @property
     def lasts_long(self) -> bool:
         return self.long_share > 0 or self.cache_asked == "long"
-
-    @property
-    def reports_writes(self) -> bool:
-        return self.rules.needs_marks or self.written_tokens > 0 or (self.write_price or 0) > (self.input_price or 0)
 
     @property
     def subject(self) -> str:

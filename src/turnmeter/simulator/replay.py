@@ -146,12 +146,9 @@ class _Replay:
         bill.calls += weight
         bill.input_tokens += weight * tokens
         bill.cache_read_tokens += weight * read
-        if call.cost_usd is None:
-            return cached
-        own = call.prices
         if summary is None:
-            bill.cost_usd += weight * (call.cost_usd - (call.tokens_usd(own) if own else 0))
-        if own:
+            bill.cost_usd += weight * call.rest_usd
+        if own := call.prices:
             prices = prices_for(call, own, self._change.model, tokens)
             long_share = 1 if self._lasts_long and rules.long_lifetime_s else call.long_share
             output = (call.output_tokens or 0) if summary is None else summary

@@ -6,11 +6,9 @@ from turnmeter.errors import TurnmeterError
 from turnmeter.prices import PriceList, configured
 from turnmeter.simulator.calls import Call, Prices
 
-_FIRST_BAND_TOKENS = 128_000  # below this a size is taken not to matter, which spares loading the price list
-
 
 def prices_for(call: Call, own: Prices, model: str | None, tokens: float) -> Prices:
-    if model is None and (max(tokens, call.context_size) <= _FIRST_BAND_TOKENS or tokens == call.context_size):
+    if model is None and (call.band_from_tokens <= tokens < call.band_to_tokens or tokens == call.context_size):
         return own
     hour = call.started_s // 3600 * 3600
     if model is None:

@@ -40,7 +40,7 @@ def _charge_rest(calls: list[Call], items: dict[Item, list[float]]) -> None:
         output[0] += weight * (call.output_tokens or 0)
         output[1] += weight * (call.output_tokens or 0) * prices.output
         other[0] += weight * (call.input_tokens - call.context_size)
-        other[1] += weight * ((call.cost_usd or 0) - call.tokens_usd(prices))
+        other[1] += weight * call.rest_usd
 
 
 def _charge_messages(calls: list[Call], history: History, items: dict[Item, list[float]]) -> None:

@@ -29,7 +29,7 @@ SELECT
     input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, cache_write_1h_tokens, reasoning_tokens,
     cost_usd, output_usd, fees_usd, price_basis, usage_missing, cost_missing, unpriced_model, unpriced_item, input_chars,
     estimated_input_tokens, estimated_output_tokens, estimated_cost_usd,
-    input_price, output_price, read_price, write_price, write_1h_price,
+    input_price, output_price, read_price, write_price, write_1h_price, band_from_tokens, band_to_tokens,
     coalesce(cause IN ('reask', 'transport_retry', 'resend', 'fallback'), false) AS is_repeat,
     CASE WHEN cause IN ('transport_retry', 'resend', 'fallback') THEN wait_ms END AS backoff_ms,
     CASE WHEN outcome = 'error' THEN

@@ -18,7 +18,7 @@ SELECT
     system_chars, history_chars, tool_result_chars, new_input_chars, agent_message_chars, reply_chars, media_count,
     server_history, tool_calls, tool_results, input_tokens, context_size, output_tokens, reasoning_tokens, read_tokens,
     written_tokens, long_share, reports_reads, cost_usd, input_price, read_price, write_price, write_1h_price,
-    output_price, cache_asked
+    output_price, band_from_tokens, band_to_tokens, cache_asked
 FROM replayable_calls AS c JOIN drawn ON drawn.slice = c.slice
 WHERE draw <= last_draw
 ORDER BY draw;
