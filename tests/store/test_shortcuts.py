@@ -42,6 +42,11 @@ def test_a_listed_turn_has_a_receipt_though_only_a_turn_inside_it_passes_the_fil
         assert list(dashboard(store, receipts=3).receipts) == ["t1"]
 
 
+def test_a_session_holds_its_call_in_a_turn_of_another_session():
+    write(call(labels={"session": "a"}), call(300, labels={"session": "b"}))
+    assert values("SELECT count(*) FROM calls", session="b") == [(1,)]
+
+
 def test_a_killed_readings_scratch_files_are_removed_and_a_running_ones_are_not(tmp_path, monkeypatch):
     (folder := tmp_path / "temporary").mkdir()
     monkeypatch.setenv("TMPDIR", str(folder))

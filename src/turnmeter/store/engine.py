@@ -48,6 +48,10 @@ class Engine:
             connection.execute(f"SET search_path = '{','.join(schemas)}'")
             self._thread.schemas = schemas
 
+    def keep_row_order(self, keep: bool) -> None:
+        """To keep it within our memory, DuckDB fills a wide table on one core. `ORDER BY` holds either way."""
+        self.execute(f"SET preserve_insertion_order = {keep}")
+
     def execute(self, sql: str) -> list[tuple[Any, ...]]:
         return self.connection.execute(sql).fetchall()
 

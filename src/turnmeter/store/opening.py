@@ -42,6 +42,7 @@ def open_local(engine: Engine, root: Path, may_write: bool) -> Iterator[tuple[Ca
             reading.close()
             if writing:
                 packing.pack_if_possible(engine, root)
+            engine.keep_row_order(False)
             reading.enter_context(locked(root, shared=True, wait=True))
             return _build(engine, folder, writing, lambda: LocalRecord(engine, root, [each.path for each in damaged]))
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from turnmeter.store import schema, spend
 from turnmeter.store.cache.build import Cache
 from turnmeter.store.cache.census import SLICED
-from turnmeter.store.cache.slices import Slice, Spans, are, overlap, spans_of
+from turnmeter.store.cache.slices import Slice, Spans, are, overlap, spans_of, within
 from turnmeter.store.definitions import INCIDENTS, ROLLUPS, ROW_FACTS, VIEWS
 from turnmeter.store.filter import Filter, Grouping
 
@@ -140,9 +140,8 @@ class Selection:
 
     @cached_property
     def _on_call(self) -> str:
-        return self._filter.predicate(
-            _OF_A_CALL if self._cache.events.record.is_remote else {*_OF_A_CALL, "label_text"}
-        )
+        columns = _OF_A_CALL if self._cache.events.record.is_remote else {*_OF_A_CALL, "label_text"}
+        return f"{within(self._spans) if self._spans else 'true'} AND {self._filter.predicate(columns)}"
 
     @cached_property
     def _selects_few(self) -> bool:

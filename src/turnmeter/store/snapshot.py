@@ -113,6 +113,7 @@ class Store:
         for name in sorted(named):
             self._selection.define(name)
         engine.execute("SET TimeZone = 'UTC'")
+        engine.keep_row_order(True)
         return self._selection.scope.fetch(sql, limit)
 
     def copy(self, select: str, cells: str, order: str, path: Path, options: str) -> int:

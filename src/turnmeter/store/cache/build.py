@@ -71,11 +71,9 @@ class Cache:
             f"FROM ({self.rows(table, self.slices)}) WHERE session_id = {literal(filter.session)}"
             for table in ROW_FACTS
         )
-        alone = scope.fetch(
-            f"SELECT DISTINCT CAST(floor(started_s / 60) AS BIGINT) AS minute {calls} AND turn_id IS NULL"
-        )
+        of_calls = scope.fetch(f"SELECT DISTINCT CAST(floor(started_s / 60) AS BIGINT) AS minute {calls}")
         in_turns = self._links.minutes_of(scope, f"SELECT hash(coalesce(root_turn_id, turn_id)) {turns}")
-        return [*in_turns, *(row["minute"] for row in alone.rows)]
+        return [*in_turns, *(row["minute"] for row in of_calls.rows)]
 
     def _outdated(self, change: Change) -> set[int]:
         repriced = rates.reprice(self._manifest)
