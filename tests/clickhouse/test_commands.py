@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import duckdb
@@ -14,7 +15,7 @@ from support import deliveries, spans, turnmeter
 from support.cache import CACHE_PRICES
 from support.clickhouse import PASSWORD
 from support.clients import ask, openai_client, user
-from support.events import PRICES, call, event, turn, write
+from support.events import PRICES, T0, call, event, turn, write
 from support.planted import MARKER, assert_no_marker, text
 from support.provider import Say
 from support.serving import serving
@@ -122,6 +123,18 @@ def test_what_comes_back_for_a_report_does_not_grow_with_the_calls(server, data_
             assert analysis.report(store).tables[0].rows[0]["calls"] == turns.stop
         received.append(server.bytes_sent)
     assert received[1] < 1.2 * received[0]
+
+
+def test_new_events_do_not_have_the_old_ones_counted_again(server, data_dir):
+    censuses = []
+    for count, at in enumerate((0, time.time() - T0 - 1, time.time() - T0), 1):
+        write(call(at, turn_id=f"t{count}"))
+        ship(Address.parse(server.url), data_dir)
+        with Store.open(clickhouse=server.url) as store:
+            assert analysis.report(store).tables[0].rows[0]["calls"] == count
+        censuses.append({(path, path.stat().st_mtime_ns) for path in data_dir.glob("cache-*/*.census")})
+    [oldest] = censuses[0]
+    assert oldest in censuses[2]
 
 
 def test_building_bit_by_bit_there_gives_what_building_from_scratch_does_here(server, data_dir, monkeypatch, caplog):

@@ -137,22 +137,31 @@ class ShippedRecord:
 
     def __init__(self, engine: Engine, server: Server, translations: dict[str, str]) -> None:
         found = tables.existing(server)
-        if not found.keys() & set(map(tables.table_name, schema.TYPES)):
+        self._columns = {tag: found[name] for tag in schema.TYPES if (name := tables.table_name(tag)) in found}
+        if not self._columns:
             raise TurnmeterError(
                 f"Nothing has been shipped to {server.address.name}. Send data with: turnmeter ship URL"
             )
         self.place, self.scope = server.address.name, ServerScope(engine)
         self.scope.server, self.scope.translations = server, translations
-        self.sources = tables.sources(server, found)
+        self._arrived = tables.latest_arrival(server)
+        self._periods = {each.version: each for each in tables.periods(server, self._columns, self._arrived)}
+        self.sources = [Source(each.version, each.tag, f"recorded_{each.tag}") for each in self._periods.values()]
         self._defined: set[str] = set()
 
     def select(self, tag: str, sources: Sequence[Source]) -> str:
         if tag not in self._defined:
-            shipped = next((each.relation for each in self.sources if each.tag == tag), tables.select_nothing(tag))
-            self.scope.define_shipped(f"shipped_{tag}", schema.select_nothing(tag), shipped)
+            self.scope.define_shipped(f"shipped_{tag}", schema.select_nothing(tag), self._shipped(tag))
             self.scope.define(f"recorded_{tag}", schema.completed(tag, f"shipped_{tag}"))
             self._defined.add(tag)
-        return f"SELECT * FROM recorded_{tag}" + ("" if sources else " WHERE false")
+        periods = [self._periods[source.version] for source in sources]
+        from_s, to_s = min((p.from_s for p in periods), default=0), max((p.to_s for p in periods), default=0)
+        return f"SELECT * FROM recorded_{tag} WHERE started_s >= {from_s} AND started_s < {to_s}"
+
+    def _shipped(self, tag: str) -> str:
+        if not any(source.tag == tag for source in self.sources):
+            return tables.select_nothing(tag)
+        return tables.select(self.scope.server, tag, self._columns[tag], self._arrived)
 
 
 @contextmanager

@@ -4,14 +4,15 @@ A record's fields become columns of their own, and labels and lists of records a
 is at most a new column. Copies of an event share a key, and every reading folds them into one with FINAL.
 """
 
+import time
 from collections.abc import Collection, Iterator
+from math import floor
 from typing import NamedTuple
 
 from msgspec import inspect
 
 from turnmeter.store import schema
 from turnmeter.store.clickhouse.server import Server
-from turnmeter.store.record import Source
 
 SHIPMENTS = "shipments"
 PRESENT = "is_present"  # a tuple cannot be NULL, so this element says whether the record is there
@@ -29,6 +30,15 @@ class Column(NamedTuple):
     name: str
     kind: str
     source: str  # in DuckDB's SQL, over `schema.select`
+
+
+class Period(NamedTuple):
+    """Part of a table. It holds its start and not its end."""
+
+    version: str
+    tag: str
+    from_s: int
+    to_s: int
 
 
 def table_name(tag: str) -> str:
@@ -84,24 +94,31 @@ def create(server: Server) -> None:
         )
 
 
-def sources(server: Server, found: dict[str, set[str]]) -> list[Source]:
-    """Each table that has rows, as a query for those that have arrived by now, in the shape of `schema.columns`."""
-    names = {tag: name for tag in schema.TYPES if (name := table_name(tag)) in found}
+def latest_arrival(server: Server) -> int:
+    """A reading covers the rows that have arrived by this."""
     [[now]] = server.rows(f"SELECT {_NOW}")
+    return int(now)
+
+
+def periods(server: Server, tags: Collection[str], arrived: int) -> list[Period]:
+    """They double in length with their age and seldom move, so new events change only a short one."""
+    hour = "toUInt32(least(greatest(started_at / 3600, 0), 4e9))"
+    age = f"floor(log2(2 * bitXor({hour}, {int(time.time() // 3600)}) + 1))"
     states = " UNION ALL ".join(
-        f"SELECT '{tag}', count(), min({_ARRIVAL}) FROM {server.table(name)} WHERE {_ARRIVAL} >= {now}"
-        for tag, name in names.items()
+        f"SELECT '{tag}', min(started_at), max(started_at), count(), min({_ARRIVAL})"
+        f" FROM {server.table(table_name(tag))} WHERE {_ARRIVAL} >= {arrived} GROUP BY {age}"
+        for tag in tags
     )
     return [
-        Source(
-            f"{tag}-{rows}-{newest}",
-            tag,
-            f"SELECT {_fields(tag, found[names[tag]])} FROM {server.table(names[tag])} AS t FINAL"
-            f" WHERE t.{_ARRIVAL} >= {now}",
-        )
-        for tag, rows, newest in sorted(server.rows(states))
-        if rows
+        Period(f"{tag}-{floor(first_s)}-{rows}-{newest}", tag, floor(first_s), floor(last_s) + 1)
+        for tag, first_s, last_s, rows, newest in sorted(server.rows(states))
     ]
+
+
+def select(server: Server, tag: str, present: Collection[str], arrived: int) -> str:
+    """A table's events, in the shape of `schema.columns`."""
+    table = server.table(table_name(tag))
+    return f"SELECT {_fields(tag, present)} FROM {table} AS t FINAL WHERE t.{_ARRIVAL} >= {arrived}"
 
 
 def select_nothing(tag: str) -> str:
