@@ -10,10 +10,12 @@ from tempfile import TemporaryDirectory
 from threading import Event, Thread
 
 from turnmeter import notes, segments
+from turnmeter.escapes import Escapes
 from turnmeter.events.turns import Gap
 from turnmeter.recorder.writer import STREAMS, chosen_sink
 
-_INTERVAL_SECONDS = 0.5
+_INTERVAL_SECONDS = 0.1
+_CLOSER_SECONDS = 0.02  # while a Python may have escaped, since its connection can be brief
 _NOTE = re.compile(rb"^(\w+) (\w{1,32})\r?$", re.MULTILINE)
 
 
@@ -40,6 +42,16 @@ class Supervisor:
                 self._take(kind.decode(), detail.decode())
             if self._stream:
                 self._print_spooled(self._stream)
+
+    def watch(self, ended: Event, proxied: bool) -> None:
+        """A proxy records a Python that turnmeter never reached. Once a gap is known, another adds nothing."""
+        escapes = Escapes(str(self._notes))
+        while not ended.wait(_CLOSER_SECONDS if escapes.suspects else _INTERVAL_SECONDS):
+            self.look()
+            if proxied or self._reasons:
+                escapes.suspects = []
+            elif escapes.any_connected(self.loaded | self._expected):
+                self._take(notes.UNRECORDED, "escaped")
 
     def finish(self) -> None:
         self.look()
@@ -84,15 +96,10 @@ class Supervisor:
 
 
 @contextmanager
-def supervising(run_id: str, on_gap: Callable[[Gap], None]) -> Iterator[Supervisor]:
+def supervising(run_id: str, on_gap: Callable[[Gap], None], proxied: bool) -> Iterator[Supervisor]:
     with TemporaryDirectory(prefix="turnmeter-", ignore_cleanup_errors=True) as folder:
         supervisor, ended = Supervisor(Path(folder), run_id, on_gap), Event()
-
-        def watch() -> None:
-            while not ended.wait(_INTERVAL_SECONDS):
-                supervisor.look()
-
-        (watcher := Thread(target=watch, daemon=True)).start()
+        (watcher := Thread(target=supervisor.watch, args=(ended, proxied), daemon=True)).start()
         try:
             yield supervisor
         finally:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -118,6 +119,37 @@ def test_an_isolated_child_elsewhere_is_told_of():
     write_program("call()", "child.py")
     run(*write_program(f"import subprocess; call(); subprocess.run([{bare_python()!r}, '-I', 'child.py'])"))
     assert "It ran Python with -I" in why_check_is_unsure()
+
+
+# It holds its connection for as long as a model takes to answer.
+SLOW_CALL = """
+    import socket, time, urllib.parse
+    with socket.create_connection(("127.0.0.1", urllib.parse.urlsplit(os.environ["URL"]).port)):
+        time.sleep(1)
+"""
+
+
+@pytest.mark.parametrize("start", ["PYTHONPATH=src {}", "env -i URL=$URL {}", "{} -I"])
+def test_a_python_that_a_shell_hid_is_told_of(start):
+    write_program(SLOW_CALL, "child.py")
+    run("sh", "-c", f"{shlex.join(write_program('call()'))} && {start.format(bare_python())} child.py")
+    assert "without turnmeter's PYTHONPATH" in why_check_is_unsure()
+
+
+@pytest.mark.parametrize(
+    ("start", "source"),
+    [
+        ("PYTHONPATH=src {bare}", "import time; time.sleep(1)"),
+        ("env -u PYTHONPATH -u TURNMETER_NOTES {bare}", SLOW_CALL),
+        ("PYTHONPATH=src {ours}", "\n    if os.fork():\n        sys.exit(os.wait()[1])" + SLOW_CALL),
+    ],
+    ids=["offline", "left out on purpose", "forked where turnmeter is installed"],
+)
+def test_a_python_that_a_shell_started_may_leave_no_gap(start, source):
+    write_program(source, "child.py")
+    child = start.format(bare=bare_python(), ours=sys.executable)
+    run("sh", "-c", f"{shlex.join(write_program('call()'))} && {child} child.py")
+    turnmeter("check", "--max-calls", 100)
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,11 @@ _UNRECORDED = {
         "It ran Python with -I, -E or -S.",
         "Leave out that option, or install turnmeter in its environment and call `turnmeter.install()`.",
     ),
+    "escaped": (
+        "A shell or another program started Python without turnmeter's PYTHONPATH, and it used the network.",
+        "Keep the environment, and add to the path: PYTHONPATH=$PYTHONPATH:src. Or leave it out on purpose, with"
+        " `env -u PYTHONPATH -u TURNMETER_NOTES`.",
+    ),
     "unwritable": (
         "It could not write its events, perhaps because it ran as another user.",
         "Point TURNMETER_DIR at a directory that it may write to.",

@@ -31,7 +31,7 @@ def command(program: tuple[str, ...], proxy: bool, budget: Budget | None, quiet:
     with (
         _exporting() as (exporting, export),
         proxying as base_urls,
-        supervising(run_id, export) as supervisor,
+        supervising(run_id, export, proxy) as supervisor,
         secret_for_run() as secret,
     ):
         environment = launch.environment(run_id, budget) | base_urls | secret | supervisor.variables | exporting
