@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -50,7 +51,9 @@ def test_only_the_latest_run_is_judged(three_calls):
 
 def test_a_stopped_turn_fails_although_it_kept_to_its_budget():
     write(call(), event(Breach, turn_id="t1", limit="calls", allowed=1, spent=1, stopped=True))
-    assert "ran into max_calls=1" in check("--max-calls", 1, status=1).stdout
+    said = check("--max-calls", 1, "--max-tokens", 999, status=1).stdout
+    assert "ran into max_calls=1" in said
+    assert re.findall(r"(\w+) +max_\w+=\d+ +every turn", said) == ["stopped", "ok"]
 
 
 def test_no_data_and_no_limit_never_pass(three_calls):

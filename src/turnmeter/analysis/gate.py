@@ -49,7 +49,12 @@ def check(store: Store, budgets: list[Budget]) -> tuple[Verdict, Report]:
         for budget, among in _with_overrides(stated)
         for limit, allowed in budget.limits()
     ]
-    failures = [*(_overspent(row) for row in rows if row["over"]), *_breaches(store, rows)]
+    breaches = _other_breaches(store, rows)
+    stopped = {(each["limit"], each["allowed"]) for each in breaches if each["any_stopped"]}
+    for row in rows:
+        if (row["worst_spent"] or 0) >= row["allowed"] and (row["limit"], row["allowed"]) in stopped:
+            row["result"] = "stopped"
+    failures = [*(_overspent(row) for row in rows if row["over"]), *map(_ran_into, breaches)]
     doubts = [*(_unmeasured(row) for row in rows if row["unknown"]), *gaps(summary), *_unanswered(summary)]
     if not failures and not any(row["turns"] for row in rows):
         raise TurnmeterError(
@@ -182,21 +187,24 @@ def _unanswered(summary: Summary) -> Iterator[Finding]:
         )
 
 
-def _breaches(store: Store, judged: list[Row]) -> Iterator[Finding]:
+def _other_breaches(store: Store, judged: list[Row]) -> list[Row]:
     """A stopped turn spent no more than its budget, and budgets set in code are known only by their breaches."""
     if not store.has("breach"):
-        return
+        return []
     told = {(row["limit"], row["allowed"]) for row in judged if row["over"] or row["unknown"]}
-    for row in store.query("""
+    rows = store.query("""
         SELECT
             "limit", allowed, bool_or(stopped) AS any_stopped, count(DISTINCT turn_id) AS turns, max(turn_id) AS example
         FROM breaches GROUP BY "limit", allowed ORDER BY "limit", allowed
-    """):
-        if (row["limit"], row["allowed"]) not in told:
-            yield Finding(
-                rule="over_budget",
-                title=f"{counted(row['turns'], 'turn')} ran into max_{row['limit']}={row['allowed']:.15g}",
-                evidence="A call was refused as the program ran." if row["any_stopped"] else "The budget only alerted.",
-                fix="Read the receipt for what was added, or raise the budget.",
-                turn_ids=[row["example"]],
-            )
+    """)
+    return [row for row in rows if (row["limit"], row["allowed"]) not in told]
+
+
+def _ran_into(row: Row) -> Finding:
+    return Finding(
+        rule="over_budget",
+        title=f"{counted(row['turns'], 'turn')} ran into max_{row['limit']}={row['allowed']:.15g}",
+        evidence="A call was refused as the program ran." if row["any_stopped"] else "The budget only alerted.",
+        fix="Read the receipt for what was added, or raise the budget.",
+        turn_ids=[row["example"]],
+    )

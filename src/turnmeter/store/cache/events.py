@@ -83,8 +83,10 @@ class Events:
             else:
                 if not self._files.has(file):
                     self.define_stored(*WHOLE_TABLES[name])
-                    (steps := scope.child()).define_all(definitions.record(name))
-                    self._files.write_rows(file, steps.local(f"SELECT * FROM {name}"))
+                    steps, needed = scope.child(), definitions.record(name)
+                    select = needed.pop(name).select
+                    steps.define_all(needed)
+                    self._files.write_rows(file, steps.local(select))
                     steps.drop()
                 scope.define(name, f"SELECT * FROM {parquet([self._files.path(file)])}")
             self._defined.add(name)
