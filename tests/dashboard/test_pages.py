@@ -148,13 +148,15 @@ def test_a_row_leads_to_as_many_turns_as_it_counts():
         *(call(n * 86_400, turn_id=f"t{n}", agent=f"a{n % 2}", labels={"user": f"u{n % 3}"}) for n in range(7)),
         failed(50, turn_id="bad", agent="a0", labels={"user": "u0"}, turn_name="other"),
         turn(50, turn_id="bad", agent="a0", labels={"user": "u0"}, turn_name="other", error_type="KeyError"),
+        call(60, turn_id="nameless"),
     )
+    assert Page(next(href for href in Page("/cost").leads() if "none" in href)).turns == ["nameless"]
     for address in ("/stops", "/calls?by=label:user&by=agent", "/calls?by=week", "/latency?by=month"):
         table = re.search(
             r'data-table="(turn_endings|calls_per_turn|turn_latency)".*?</table>', Page(address).source, re.S
         )
         rows = re.findall(r'class="lead" href="(.*?)".*?data-column="turns".*?>(\d+)<', table[0], re.DOTALL)
-        assert sum(int(turns) for _, turns in rows) == 8
+        assert sum(int(turns) for _, turns in rows) == 9
         for href, turns in rows:
             assert len(Page(href.replace("&amp;", "&")).turns) == int(turns), href
 

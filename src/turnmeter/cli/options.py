@@ -42,7 +42,7 @@ _FILTERS = {
     "run": click.option("--run", metavar="ID", help="Only this run, or 'latest'."),
     "since": click.option("--since", type=Moment(), help="From this date or time (UTC), or age such as 2h."),
     "until": click.option("--until", type=Moment(), help="Before this date, time or age."),
-    "agent": click.option("--agent", metavar="NAME", help="Only this agent. In any name, * stands for any text."),
+    "agent": click.option("--agent", metavar="NAME", help="Only this agent, or (none). In any name, * is any text."),
     "model": click.option("--model", metavar="NAME", help="Only this model."),
     "labels": click.option(
         "--label", "labels", metavar="KEY=VALUE", multiple=True, callback=_labels, help="Only this label; may repeat."

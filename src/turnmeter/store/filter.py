@@ -10,6 +10,7 @@ from turnmeter.errors import TurnmeterError
 from turnmeter.store.sql import literal
 
 LATEST_RUN = "latest"
+NONE = "(none)"  # the group of what has no such name, by which an agent or a label may be selected too
 LABEL_TEXT = "',' || CAST(to_json(labels) AS VARCHAR)[2:] AS label_text"
 GROUP_SEPARATOR = "\x1f"  # between the parts of a group's key
 
@@ -65,7 +66,7 @@ class Filter:
     def predicate(self, columns: Collection[str]) -> str:
         """The conditions in SQL, for a relation with these columns. One that it has no column for is left out."""
         conditions = [
-            name_is(column, name)
+            (_is_in_group if column == "agent" else name_is)(column, name)
             for column, name in (("run_id", self.run), ("agent", self.agent), ("model", self.model))
             if name is not None and column in columns
         ]
@@ -125,7 +126,7 @@ def _group(key: str, time: str) -> str:
         start, format = _PERIODS[key]
         return f"strftime(make_timestamp(CAST(floor({start.format(s=time)}) * 1e6 AS BIGINT)), '{format}')"
     inferred = "CASE WHEN inferred THEN '(inferred)' END, " if key == "turn" else ""
-    return f"coalesce({_NAMES.get(key) or label(key.removeprefix('label:'))}, {inferred}'(none)')"
+    return f"coalesce({_NAMES.get(key) or label(key.removeprefix('label:'))}, {inferred}'{NONE}')"
 
 
 def label(key: str) -> str:
@@ -134,9 +135,13 @@ def label(key: str) -> str:
 
 def _has_label(key: str, value: str, in_text: bool) -> str:
     """A map is slow to read, so stored facts have their labels in one text too."""
-    if in_text and "*" not in value and re.fullmatch(r"[\w.-]+", key):
+    if in_text and "*" not in value and value != NONE and re.fullmatch(r"[\w.-]+", key):
         return f"contains(label_text, concat(',', to_json({literal(key)}), ':', to_json({literal(value)})))"
-    return name_is(label(key), value)
+    return _is_in_group(label(key), value)
+
+
+def _is_in_group(column: str, name: str) -> str:
+    return name_is(f"coalesce({column}, '{NONE}')" if name == NONE else column, name)
 
 
 def name_is(column: str, name: str) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 from turnmeter.report import Row, Table
 from turnmeter.store import Grouping
+from turnmeter.store.filter import NONE
 
 Pairs = list[tuple[str, Any]]
 Lead = tuple[str, Pairs] | None
@@ -14,12 +15,14 @@ Lead = tuple[str, Pairs] | None
 # The columns that say which turns a row is about, and the parameter for each.
 _PICKS = {key: key for key in ("agent", "model", "tool", "cause", "outcome", "reason", "ending")}
 _PICKS |= {"provoked_by": "after", "last_result": "last"}
-_NAMELESS = ("(none)", "(other)")
 _PERIODS = {"hour": timedelta(hours=1), "day": timedelta(1), "week": timedelta(7)}
+_BY_AGENT = ("spend", "cost_by_agent")
 _OF_TIME = ("turn_latency", "call_latency", "first_token", "hop_by_tool", "hop_by_group", "hop_savings")
 
 
 def lead(table: Table, row: Row, grouping: Grouping) -> Lead:
+    if table.name in _BY_AGENT and row["agent"] is None and any(each["agent"] for each in table.rows):
+        row = row | {"agent": NONE}
     if table.name in _OWN_WAYS:
         return _OWN_WAYS[table.name](row)
     if row.get("turn_id"):
@@ -29,8 +32,9 @@ def lead(table: Table, row: Row, grouping: Grouping) -> Lead:
     ]
     if "group_key" in row:
         pairs = [*_group(row, grouping), *pairs]
-    if any(value in _NAMELESS for _, value in pairs):
+    if ("model", NONE) in pairs or ("session", NONE) in pairs:
         return None
+    pairs = [pair for pair in pairs if pair != ("model", "(other)")]  # the lesser models of a chart lead to their period
     if "period" in row:
         pairs += [("since", row["period"]), ("until", row["period"] + timedelta(milliseconds=row["period_ms"]))]
     order = "time" if table.name in _OF_TIME else "calls" if table.name == "calls_per_turn" else "cost"
@@ -45,7 +49,7 @@ def _group(row: Row, grouping: Grouping) -> Iterator[tuple[str, Any]]:
             yield "since", start
             yield "until", start + _PERIODS[key] if key in _PERIODS else (start + timedelta(31)).replace(day=1)
         elif key.startswith("label:"):
-            yield "label", value if value in _NAMELESS else f"{key.removeprefix('label:')}={value}"
+            yield "label", f"{key.removeprefix('label:')}={value}"
         else:
             yield "name" if key == "turn" else key, value
 
