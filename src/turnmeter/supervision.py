@@ -10,12 +10,12 @@ from tempfile import TemporaryDirectory
 from threading import Event, Thread
 
 from turnmeter import notes, segments
-from turnmeter.escapes import Escapes
+from turnmeter.escapes import unloaded_pythons
 from turnmeter.events.turns import Gap
 from turnmeter.recorder.writer import STREAMS, chosen_sink
 
-_INTERVAL_SECONDS = 0.1
-_CLOSER_SECONDS = 0.02  # while a Python may have escaped, since its connection can be brief
+# Searching the processes takes a millisecond or more, so looks grow rarer as the run goes on.
+_SOONEST_SECONDS, _LATEST_SECONDS, _SHARE_OF_AGE = 0.03, 0.5, 1 / 300
 _NOTE = re.compile(rb"^(\w+) (\w{1,32})\r?$", re.MULTILINE)
 
 
@@ -45,13 +45,13 @@ class Supervisor:
 
     def watch(self, ended: Event, proxied: bool) -> None:
         """A proxy records a Python that turnmeter never reached. Once a gap is known, another adds nothing."""
-        escapes = Escapes(str(self._notes))
-        while not ended.wait(_CLOSER_SECONDS if escapes.suspects else _INTERVAL_SECONDS):
-            self.look()
-            if proxied or self._reasons:
-                escapes.suspects = []
-            elif escapes.any_connected(self.loaded | self._expected):
+        began_at, rest_s = time.monotonic(), _SOONEST_SECONDS
+        while not ended.wait(rest_s):
+            escaped = set() if proxied or self._reasons else set(unloaded_pythons(str(self._notes), self.loaded))
+            self.look()  # one may have loaded turnmeter during the search
+            if escaped - self.loaded - self._expected and not self._reasons:
                 self._take(notes.UNRECORDED, "escaped")
+            rest_s = min(max((time.monotonic() - began_at) * _SHARE_OF_AGE, _SOONEST_SECONDS), _LATEST_SECONDS)
 
     def finish(self) -> None:
         self.look()

@@ -121,12 +121,7 @@ def test_an_isolated_child_elsewhere_is_told_of():
     assert "It ran Python with -I" in why_check_is_unsure()
 
 
-# It holds its connection for as long as a model takes to answer.
-SLOW_CALL = """
-    import socket, time, urllib.parse
-    with socket.create_connection(("127.0.0.1", urllib.parse.urlsplit(os.environ["URL"]).port)):
-        time.sleep(1)
-"""
+SLOW_CALL = "import time; call(); time.sleep(1)"  # as long as a model takes
 
 
 @pytest.mark.parametrize("start", ["PYTHONPATH=src {}", "env -i URL=$URL {}", "{} -I"])
@@ -139,9 +134,9 @@ def test_a_python_that_a_shell_hid_is_told_of(start):
 @pytest.mark.parametrize(
     ("start", "source"),
     [
-        ("PYTHONPATH=src {bare}", "import time; time.sleep(1)"),
+        ("PYTHONPATH=src {bare} -c 'import time; time.sleep(1)'", ""),
         ("env -u PYTHONPATH -u TURNMETER_NOTES {bare}", SLOW_CALL),
-        ("PYTHONPATH=src {ours}", "\n    if os.fork():\n        sys.exit(os.wait()[1])" + SLOW_CALL),
+        ("PYTHONPATH=src {ours}", f"os.fork() and sys.exit(os.wait()[1]); {SLOW_CALL}"),
     ],
     ids=["offline", "left out on purpose", "forked where turnmeter is installed"],
 )

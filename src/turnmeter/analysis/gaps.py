@@ -22,7 +22,7 @@ _UNRECORDED = {
         "Leave out that option, or install turnmeter in its environment and call `turnmeter.install()`.",
     ),
     "escaped": (
-        "A shell or another program started Python without turnmeter's PYTHONPATH, and it used the network.",
+        "A shell or another program started Python without turnmeter's PYTHONPATH, and it could use the network.",
         "Keep the environment, and add to the path: PYTHONPATH=$PYTHONPATH:src. Or leave it out on purpose, with"
         " `env -u PYTHONPATH -u TURNMETER_NOTES`.",
     ),
