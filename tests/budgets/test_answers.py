@@ -5,6 +5,7 @@ import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import anthropic
 import pytest
 import urllib3
 from google import genai
@@ -58,9 +59,25 @@ def test_each_providers_sdk_sends_its_own_switch(provider, recorded):
     for call in calls:
         with turnmeter.turn(max_calls=1, action="answer"):
             call()
-    responses, anthropic, google = (each.json for each in provider.requests)
-    assert (responses["tool_choice"], anthropic["tool_choice"]) == ("none", {"type": "none"})
+    responses, claude, google = (each.json for each in provider.requests)
+    assert (responses["tool_choice"], claude["tool_choice"]) == ("none", {"type": "none"})
     assert google["toolConfig"] == {"functionCallingConfig": {"mode": "NONE"}}
+
+
+def test_anthropics_tool_runner_ends_with_an_answer_though_its_thread_holds_the_tools(provider, recorded):
+    @anthropic.beta_tool
+    def search() -> str:
+        """Finds more."""
+        return "more"
+
+    provider.play(lambda request: Say("the answer") if "tool_choice" in request.json else Call("search", {}))
+    messages, asked = anthropic_client(provider).beta.messages, {"model": CLAUDE, "max_tokens": 9}
+    with turnmeter.turn(max_calls=3, action="answer"):
+        last = messages.tool_runner(**asked, messages=[user("hi")], tools=[search]).until_done()
+    assert (last.content[0].text, len(provider.requests)) == ("the answer", 3)
+    with turnmeter.turn(max_calls=1, action="answer"):
+        messages.create(**asked, messages=[user("with no tools")])
+    assert "tool_choice" not in provider.requests[-1].json
 
 
 @pytest.mark.parametrize("sender", SENDERS)

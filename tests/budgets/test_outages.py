@@ -110,6 +110,20 @@ def test_a_redis_that_comes_back_empty_is_told_what_was_spent(tmp_path, provider
     assert len(provider.requests) == 5
 
 
+def test_a_restart_that_no_call_noticed_loses_no_idle_tenants_spend(tmp_path, provider, settings):
+    with RedisServer(tmp_path, persists=False) as server:
+        settings(f'[[budgets]]\nper = "label:tenant"\nmax_calls = 5\n[budget_store]\nurl = "{server.url}"')
+        client = openai_client(provider)
+        with turnmeter.turn(tenant="idle"):
+            ask(client, "one"), ask(client, "two")
+        eventually(lambda: not recorder.turns.enforcer.shared._watched)
+        server.kill(), server.start()
+        with turnmeter.turn(tenant="busy"):
+            ask(client)
+        eventually(lambda: {each.value: each.spent for each in standings()} == {"idle": 2, "busy": 1})
+        turnmeter.uninstall()
+
+
 def test_the_stores_password_is_in_no_alert(redis_server, impatient, provider, settings, monkeypatch, caplog):
     monkeypatch.setenv("TURNMETER_BUDGET_STORE", redis_server.url.replace("//", "//someone:PLANTED@"))
     settings(CAP)

@@ -194,6 +194,34 @@ def test_a_turn_follows_its_jobs_into_a_process_pool(program, method):
     assert [tuple(turn.values()) for turn in turns] == [("a", 2), ("b", 2), (None, 1)]
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_a_child_process_spends_its_turns_budget_but_not_on_other_turns_jobs(program, provider, method):
+    source = f"""
+        import contextlib, multiprocessing, turnmeter
+        def runaway():
+            with contextlib.suppress(turnmeter.BudgetExceeded):
+                for _ in range(9):
+                    call()
+        def work(jobs):
+            while jobs.get() == "job":
+                call(), jobs.task_done()
+        if __name__ == "__main__":
+            context = multiprocessing.get_context("{method}")
+            with turnmeter.turn("stopped", max_calls=3):
+                (child := context.Process(target=runaway)).start(), child.join()
+            with turnmeter.turn("first", max_calls=2):
+                (jobs := context.JoinableQueue()).put("job")
+                (worker := context.Process(target=work, args=(jobs,))).start(), jobs.join()
+            for _ in range(3):
+                jobs.put("job")
+            jobs.put(None), worker.join(60)
+            sys.exit(worker.exitcode)
+    """
+    turnmeter("run", "--", *program(source))
+    turns = sql("SELECT turn_name, calls FROM turns ORDER BY started_at")
+    assert [tuple(turn.values()) for turn in turns] == [("stopped", 3), ("first", 1), *[(None, 1)] * 3]
+
+
 def test_a_finished_call_survives_sigkill_and_a_torn_line_is_counted(program, data_dir):
     command = program("""
         import turnmeter

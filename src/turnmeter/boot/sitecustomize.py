@@ -15,10 +15,11 @@ class _Lender:
 
     @staticmethod
     def find_spec(name: str, path: object = None, target: object = None) -> object:
-        if name in _PURE + _COMPILED:
+        pure = _PURE + ("redis",) * ("turnmeter.budgets.redis_store" in sys.modules)
+        if name in pure + _COMPILED:
             for home in os.environ.get("TURNMETER_PACKAGES", "").split(os.pathsep):
                 spec = PathFinder.find_spec(name, [home])
-                if spec and (name in _PURE or _suits_this_python(os.path.join(home, name))):
+                if spec and (name in pure or _suits_this_python(os.path.join(home, name))):
                     return spec
         return None
 

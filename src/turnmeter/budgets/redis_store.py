@@ -76,7 +76,7 @@ class RedisStore:
     is_remote = True
 
     def __init__(self, url: str) -> None:
-        self._url = url
+        self._url, self.connections = url, 0
 
     @cached_property
     def _client(self) -> Any:
@@ -88,11 +88,16 @@ class RedisStore:
             raise TurnmeterError("a Redis budget store needs its client: pip install 'turnmeter[redis]'") from None
         timeouts = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), TIMEOUT_SECONDS)
         try:
-            return redis.Redis.from_url(self._url, retry=Retry(NoBackoff(), 0), **timeouts)
+            retry = Retry(NoBackoff(), 0)
+            return redis.Redis.from_url(self._url, retry=retry, redis_connect_func=self._connected, **timeouts)
         except ValueError:  # its message may quote part of the password
             raise TurnmeterError(
                 "the Redis URL is malformed: check its port, and percent-encode its password"
             ) from None
+
+    def _connected(self, connection: Any) -> None:
+        connection.on_connect()
+        self.connections += 1
 
     @cached_property
     def _post(self) -> Any:

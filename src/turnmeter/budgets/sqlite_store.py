@@ -33,7 +33,7 @@ _encode, _decode = msgpack.Encoder().encode, msgpack.Decoder(Balance).decode
 
 
 class SqliteStore:
-    is_remote = False
+    is_remote, connections = False, 0
 
     def __init__(self, root: Path) -> None:
         self._path = root / FILE_NAME

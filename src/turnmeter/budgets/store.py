@@ -46,6 +46,7 @@ class Busy(Exception):
 
 class Store(Protocol):
     is_remote: bool  # whether its methods wait on the network
+    connections: int  # how many it has made to a server
 
     def post(self, entries: Sequence[Entry]) -> tuple[bool, list[Balance]]:
         """In one step: add each entry, and then, if all are under their ceilings, each charge and hold.

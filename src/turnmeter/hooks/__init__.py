@@ -19,10 +19,11 @@ _STANDARD_HOOKS = {
     "concurrent.futures.thread": "workers.hook_thread_executor",
     "concurrent.futures.process": "workers.hook_process_executor",
     "multiprocessing.pool": "workers.hook_pool",
+    "multiprocessing.process": "processes.hook_process",
+    "multiprocessing.queues": "processes.hook_queues",
     "builtins": "inputs.hook_builtins",
     "queue": "inputs.hook_queue",
     "asyncio.queues": "inputs.hook_asyncio_queue",
-    "multiprocessing.queues": "inputs.hook_process_queues",
     "socket": "inputs.hook_socket",
     "http.client": "http_client.hook",
     "http.server": "inputs.hook_http_server",
@@ -42,6 +43,7 @@ def install(directory: str | os.PathLike[str] | None = None, sink: str | None = 
 
     if not writer.recording:
         configure()
+        _warn_of_withheld()
     if not writer.recording or directory or sink:
         writer.start(directory, sink)
     _watcher.watch({name: partial(_hook, partial(_call, ours)) for name, ours in _STANDARD_HOOKS.items()})
@@ -85,6 +87,13 @@ def ensure_recording() -> bool:
     if _watcher.watching and not writer.recording:
         install()
     return writer.recording
+
+
+def _warn_of_withheld() -> None:
+    from turnmeter.recorder.process import warn_once
+
+    for name in set(os.environ.get(children.WITHHELD_VARIABLE, "").split()) - os.environ.keys():
+        warn_once(name, f"{name} needs a credential, so it was not passed on to this process. Add it to its `env`.")
 
 
 def _at_exit() -> None:

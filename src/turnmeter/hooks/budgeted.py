@@ -40,8 +40,9 @@ class Changes:
 
     def __init__(self, attempt: Attempt) -> None:
         self._call, self._request, self._reservation = attempt.call, attempt.request, attempt.reservation
+        is_last = bool(self._reservation and self._reservation.is_last)
         # A tool that the request names is the form of its answer.
-        self.wants_body = bool(self._reservation and self._reservation.is_last) and self._request.forced_tool is None
+        self.wants_body = is_last and bool(self._call.tool_count) and self._request.forced_tool is None
 
     def to(self, origin: Origin, headers: Any, body: Any) -> tuple[dict[Any, Any], Any] | None:
         """The headers and the body to send, or None if they stay."""

@@ -12,10 +12,13 @@ from typing import Any
 from turnmeter import notes
 
 BOOT_VARIABLE = "TURNMETER_BOOT"
+WITHHELD_VARIABLE = "TURNMETER_WITHHELD"
 
 # What recording needs. An environment may be emptied to keep credentials from a child, so none is among them.
 _NAMES = ("BOOT", "BUDGET", "DIR", "NOTES", "PACKAGES", "PYTHON", "RUN_ID", "SETTINGS", "SINK", "STREAM")
 _inherited = {name: os.environ[name] for name in map("TURNMETER_{}".format, _NAMES) if name in os.environ}
+# Where a child is to count and send, with the variable of any credentials that go with it.
+_ADDRESSES = {"TURNMETER_BUDGET_STORE": "", "TURNMETER_OTLP_ENDPOINT": "TURNMETER_OTLP_HEADERS"}
 IN_RUN = BOOT_VARIABLE in _inherited
 
 
@@ -39,10 +42,18 @@ def ignores_python_path(command: Any) -> bool:
     return "c" not in flags and any(flag in flags for flag in "IES")
 
 
+def _addresses() -> dict[str, str]:
+    """Of one that needs a credential, the child is told only that it lacks it."""
+    found = {name: os.environ[name] for name in _ADDRESSES if os.environ.get(name)}
+    secret = [name for name, url in found.items() if "@" in url or "?" in url or os.environ.get(_ADDRESSES[name])]
+    passed = {name: url for name, url in found.items() if name not in secret}
+    return passed | ({WITHHELD_VARIABLE: " ".join(secret)} if secret else {})
+
+
 def _repaired(env: Mapping[Any, Any]) -> dict[str, Any]:
     repaired = {os.fsdecode(name): value for name, value in env.items()}
     if notes.VARIABLE not in repaired:
-        repaired = _inherited | repaired
+        repaired = _inherited | _addresses() | repaired
     boot = os.fsdecode(repaired.get(BOOT_VARIABLE) or _inherited[BOOT_VARIABLE])  # a run inside this one has its own
     return repaired | {"PYTHONPATH": with_boot_first(os.fsdecode(repaired.get("PYTHONPATH", "")), boot)}
 

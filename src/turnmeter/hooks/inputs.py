@@ -121,12 +121,6 @@ def hook_asyncio_queue(queues: ModuleType) -> None:
     patch(queues.Queue, "get", _get_async)
 
 
-def hook_process_queues(queues: ModuleType) -> None:
-    """A process pool's worker takes each job from one."""
-    before(queues.Queue, "get", new_input)
-    before(queues.SimpleQueue, "get", new_input)
-
-
 def hook_socket(socket: ModuleType) -> None:
     """Under a server that we do not know, each connection is at least someone else's."""
     before(socket.socket, "accept", new_input)

@@ -23,22 +23,22 @@ class Bound:
 
     def __init__(self, function: Function, scope: Scope | None, linger_seconds: float = float("inf")) -> None:
         self._function, self._requester, self._trail = function, requester.get(), trail.get()
-        self._scope, self._linger_seconds = scope, linger_seconds
+        self.scope, self._linger_seconds = scope, linger_seconds
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         tokens = requester.set(self._requester), trail.set(self._trail)
         try:
-            with lingering(self._scope, self._linger_seconds) if self._scope else nullcontext():
+            with lingering(self.scope, self._linger_seconds) if self.scope else nullcontext():
                 return self._function(*args, **kwargs)
         finally:
             requester.reset(tokens[0])
             trail.reset(tokens[1])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self._scope is None:  # the other process gets the bare function
+        if self.scope is None:  # the other process gets the bare function
             return operator.getitem, ((self._function,), 0)
-        turn = self._scope.turn
-        place = turn.id, turn.name, turn.outer_ids, turn.labels, turn.root().session_id, self._scope.agent
+        turn = self.scope.turn
+        place = turn.id, turn.name, turn.outer_ids, turn.labels, turn.root().session_id, self.scope.agent
         return _rebind, (self._function, *place, _hand_over(turn), recorder.writer.root)
 
 

@@ -104,6 +104,8 @@ class Recorder:
     ) -> Attempt:
         """Sets `caller.last` to this call, even if it is refused."""
         notice_fork()
+        if self.turns.before_first_use:
+            self.turns.finish_setting_up()
         call, clock = Call(started_at=0), self.clock
         call.api, call.host, call.model, call.stream = request.api, host, model_name(request.model), request.stream
         attempt = Attempt(

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 
 from turnmeter.budgets import Budget, configured_budgets, store_settings
+from turnmeter.errors import TurnmeterError
 from turnmeter.otlp.options import configured
 from turnmeter.recorder import process
 from turnmeter.recorder.clock import Clock
 from turnmeter.recorder.core import Recorder
+from turnmeter.recorder.process import warn_once
 from turnmeter.secret import workers_secret
 
 recorder = Recorder(Clock())
@@ -20,7 +22,25 @@ _exporting = ExitStack()
 
 
 def configure(more_budgets: Sequence[Budget] = ()) -> None:
-    """Apply the settings: budgets, alerts, and the live exporter if the user asked for it."""
+    """Apply the settings now, and again at the first call if the program has since set variables, as from `.env`."""
+    variables = _variables()
+
+    def take_up_changes() -> None:
+        if _variables() != variables:
+            try:
+                _apply(more_budgets)
+            except TurnmeterError as error:
+                warn_once("settings", str(error))
+
+    _apply(more_budgets)
+    recorder.turns.before_first_use = take_up_changes
+
+
+def _variables() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name.startswith(("TURNMETER_", "OTEL_"))}
+
+
+def _apply(more_budgets: Sequence[Budget]) -> None:
     recorder.turns.set_budgets([*configured_budgets(), *more_budgets])
     recorder.turns.store_settings = store_settings()
     recorder.alerts.configure()

@@ -178,6 +178,7 @@ class Turns:
         self.clock, self.lock, self.writer, self.alerts = clock, lock, writer, alerts
         self.follows_traces = False
         self.store_settings = StoreSettings()
+        self.before_first_use: Callable[[], None] | None = None
         self._budgets: list[Budget] = []
         self.none = Turn(self, "inferred", None, "", "", 0, 0)  # stands in where a turn is not known yet
 
@@ -189,6 +190,12 @@ class Turns:
 
     def enforcer_if_any(self) -> "Enforcer | None":
         return vars(self).get("enforcer")
+
+    def finish_setting_up(self) -> None:
+        with self.lock:
+            if finish := self.before_first_use:
+                finish()
+                self.before_first_use = None
 
     def set_budgets(self, budgets: Sequence[Budget]) -> None:
         """The budgets that apply to turns by name or agent, beside those given in code."""

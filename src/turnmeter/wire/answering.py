@@ -8,7 +8,7 @@ Body = dict[str, Any]
 
 
 def without_tool_use(api: str, body: bytes) -> bytes | None:
-    """None if it is to go as it is."""
+    """For a call that has tools. None if it is to go as it is."""
     try:
         request = json.decode(body, type=Body)
         return json.encode(request) if api in _SWITCHES and _SWITCHES[api](request) else None
@@ -28,7 +28,9 @@ def _openai(request: Body) -> bool:
 
 
 def _anthropic(request: Body) -> bool:
-    return _set(request, "tools", "tool_choice", {"type": "none"})
+    """A thread that is continued holds the tools, and takes a choice for one request, as the SDK's `send` gives it."""
+    request["tool_choice"] = {"type": "none"}
+    return True
 
 
 def _gemini(request: Body) -> bool:

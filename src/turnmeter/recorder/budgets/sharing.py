@@ -44,6 +44,7 @@ _RETRY_SECONDS = 0.002
 class SharedAccounts:
     def __init__(self, turns: Turns, each_tick: Callable[[], None]) -> None:
         self._turns, self._each_tick = turns, each_tick
+        turns.finish_setting_up()
         settings, root = turns.store_settings, turns.writer.root
         self.refuses_when_away = settings.when_away == "refuse"
         self._place, self._store = settings.url or str(root), open_store(settings.url, root)
@@ -51,7 +52,7 @@ class SharedAccounts:
         self._all: WeakSet[Account] = WeakSet()
         self._warned_alone: WeakKeyDictionary[Account, Amount] = WeakKeyDictionary()  # up to here, with the store away
         self._arrears = Arrears(root, settings.url)
-        self._closed = False
+        self._closed, self._connections = False, 0
         self._start_afresh()
         self._take_on_arrears()
 
@@ -61,6 +62,7 @@ class SharedAccounts:
         self._forking: int | None = None
         self._failing_since: float | None = None
         self._watched: set[Account] = set()
+        self._to_retell: set[Account] = set()
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._thread: threading.Thread | None = None
 
@@ -157,6 +159,10 @@ class SharedAccounts:
         self._failing_since, self.is_away = None, False
         charge, hold = (charge, hold) if granted else (NOTHING, NOTHING)
         with self._turns.lock:
+            if self._store.connections != self._connections:  # it may have come back without its data
+                self._connections = self._store.connections
+                self._to_retell = {each for each in list(self._all) if wall - each.told_at < RECEIPT_SECONDS / 2}
+            self._to_retell.difference_update(ceilings)
             for account, entry, balance in zip(ceilings, entries, balances, strict=True):
                 _apply(account, entry, balance, charge, hold)
                 account.answered_at, account.told_at, account.started = now, wall, now - (wall - balance.began)
@@ -178,7 +184,6 @@ class SharedAccounts:
             self.is_away = True
             for account in list(self._all):
                 account.held_elsewhere = NOTHING
-                self._watched.add(account)  # a server that comes back empty is told everything again
         what = "calls under shared budgets are refused" if self.refuses_when_away else "each process counts alone"
         why = error if is_set_up_wrong else type(error).__name__
         self._turns.alerts.send("budget_store", f"the budget store is away ({why}): {what} until it is back")
@@ -217,7 +222,7 @@ class SharedAccounts:
             if self._failing_since:
                 due = list(self._watched)
             else:
-                due = [account for account in self._watched if _has_news(account, now)]
+                due = [*self._to_retell.union(account for account in self._watched if _has_news(account, now))]
                 self._watched = {*due, *(account for account in self._watched if account.held != NOTHING)}
         batches = _batches(due) or [[]] * bool(self._failing_since)  # an empty one asks whether the store is back
         return all(self._post_within(batch, seconds) for batch in batches)

@@ -34,7 +34,9 @@ def lead(table: Table, row: Row, grouping: Grouping) -> Lead:
         pairs = [*_group(row, grouping), *pairs]
     if ("model", NONE) in pairs or ("session", NONE) in pairs:
         return None
-    pairs = [pair for pair in pairs if pair != ("model", "(other)")]  # the lesser models of a chart lead to their period
+    pairs = [
+        pair for pair in pairs if pair != ("model", "(other)")
+    ]  # the lesser models of a chart lead to their period
     if "period" in row:
         pairs += [("since", row["period"]), ("until", row["period"] + timedelta(milliseconds=row["period_ms"]))]
     order = "time" if table.name in _OF_TIME else "calls" if table.name == "calls_per_turn" else "cost"
