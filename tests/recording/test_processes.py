@@ -222,6 +222,20 @@ def test_a_child_process_spends_its_turns_budget_but_not_on_other_turns_jobs(pro
     assert [tuple(turn.values()) for turn in turns] == [("stopped", 3), ("first", 1), *[(None, 1)] * 3]
 
 
+def test_a_pools_own_queue_is_told_which_job_could_not_be_pickled(program):
+    source = """
+        import multiprocessing.queues, queue, threading, turnmeter
+        refused, job = queue.Queue(), threading.Lock()
+        class Jobs(multiprocessing.queues.Queue):
+            def _on_queue_feeder_error(self, error, item):
+                refused.put(item)
+        with turnmeter.turn():
+            (jobs := Jobs(ctx=multiprocessing.get_context())).put(job)
+        print(refused.get(timeout=30) is job)
+    """
+    assert turnmeter("run", "--", *program(source)).stdout == "True\n"
+
+
 def test_a_finished_call_survives_sigkill_and_a_torn_line_is_counted(program, data_dir):
     command = program("""
         import turnmeter

@@ -61,7 +61,10 @@ def _start(original: Function) -> Function:
 
 def _put(original: Function) -> Function:
     def put(queue: object, obj: object, *args: Any, **kwargs: Any) -> Any:
-        return original(queue, _Sent(obj, scope) if (scope := current_scope()) else obj, *args, **kwargs)
+        # A subclass, such as joblib's, may look at an item before it is pickled.
+        if type(queue).__module__ == "multiprocessing.queues" and (scope := current_scope()):
+            obj = _Sent(obj, scope)
+        return original(queue, obj, *args, **kwargs)
 
     return put
 
