@@ -147,6 +147,7 @@ def test_names_stay_text(same, name):
         "SELECT round % 7, quantile_disc(chars, [0, 0.1, 0.5, 0.95, 1]), median(chars) FROM deliveries"
         " GROUP BY 1 ORDER BY 1",
         "SELECT length(agent), len(tool_calls), agent LIKE '%\\%' FROM call_events WHERE run_id = 'run1' ORDER BY 1, 3",
+        "SELECT DISTINCT lower(model || 'É') FROM call_events ORDER BY 1",
         "SELECT chars // 7, chars / 0, count(*) FILTER (chars > 50) FROM deliveries GROUP BY chars ORDER BY chars",
         "SELECT date_trunc('hour', started_at) AS hour, count(DISTINCT turn_id) FROM call_events GROUP BY 1 ORDER BY 1",
         "SELECT count(*) FROM call_events WHERE started_at > TIMESTAMP '2026-05-28 22:00:00' - INTERVAL 1 HOUR",
@@ -166,6 +167,11 @@ def test_typed_queries(same, query):
         "SELECT count(*) FROM calls, turns, sessions WHERE calls.turn_id = turns.turn_id AND sessions.calls > 40",
         "PIVOT (SELECT cause, outcome FROM calls) ON outcome IN ('ok', 'error') USING count(*) ORDER BY cause",
         "SELECT list_sort(list_distinct(list(jaro_similarity(model, 'm')))) FROM calls",
+        "SELECT max(started_at) - min(started_at) FROM call_events",
+        "SELECT DISTINCT log(input_tokens) FROM call_events WHERE input_tokens > 0 ORDER BY 1",
+        "SELECT DISTINCT upper(model || 'é'), regexp_replace(model || model, '.', 'x') FROM call_events ORDER BY 1",
+        "SELECT DISTINCT CAST(status > 200 AS VARCHAR) FROM call_events ORDER BY 1",
+        "SELECT DISTINCT duration_ms || ' ms' FROM call_events ORDER BY 1",
     ],
 )
 def test_what_the_server_cannot_run_is_answered_all_the_same(shipped, query):

@@ -44,7 +44,7 @@ def rewritten(node: exp.Expr, kinds: Kinds) -> exp.Expr:
             return call("tupleElement", this, text(node.name))
         case exp.Bracket():
             return _element(this, node.expressions[0], kinds)
-        case exp.Is(expression=exp.Null()) if re.fullmatch(r"STRUCT\(.*\)", _kind(this, kinds)):
+        case exp.Is(expression=exp.Null()) if re.fullmatch(r"STRUCT\(.*\)", kind_of(this, kinds)):
             present = call("ifNull", call("tupleElement", this, text(PRESENT)), 0)  # NULL after an outer join
             return present if node.args.get("negate") else call("not", present)
         case exp.Cast():
@@ -52,7 +52,9 @@ def rewritten(node: exp.Expr, kinds: Kinds) -> exp.Expr:
         case exp.Round():
             return _round(this, node.args.get("decimals") or verbatim("0"))
         case exp.Length():
-            return call("toFloat64", call("length" if _kind(this, kinds).endswith("[]") else "lengthUTF8", this))
+            return call("toFloat64", call("length" if kind_of(this, kinds).endswith("[]") else "lengthUTF8", this))
+        case exp.Lower():
+            return call("lowerUTF8", this)
         case exp.ConcatWs():
             separator, *parts = node.expressions
             return call("arrayStringConcat", call("array", *(call("toString", part) for part in parts)), separator)
@@ -155,14 +157,14 @@ def _element(holder: exp.Expr, key: exp.Expr, kinds: Kinds) -> exp.Expr:
         if key.this or not isinstance(key.expression, exp.Neg) or int(key.expression.sql()) == -1:
             raise UnsupportedError("the only slice of a list is [:-N]")
         return call("arraySlice", holder, 1, int(key.expression.sql()) + 1)
-    if _kind(holder, kinds).startswith("MAP"):
+    if kind_of(holder, kinds).startswith("MAP"):
         return call("JSONExtract", holder, key, text("Nullable(String)"))
     return call("arrayElement", holder, key)
 
 
 def _is_nested(node: exp.Expr, kinds: Kinds) -> bool:
-    return _kind(node, kinds).startswith("STRUCT") or _kind(node, kinds).endswith("[]")
+    return kind_of(node, kinds).startswith("STRUCT") or kind_of(node, kinds).endswith("[]")
 
 
-def _kind(node: exp.Expr, kinds: Kinds) -> str:
+def kind_of(node: exp.Expr, kinds: Kinds) -> str:
     return kinds.get(node.name, "") if isinstance(node, exp.Column) else ""

@@ -96,6 +96,8 @@ class ServerScope(Scope):
         super().local(select)
         translated = self._translated(select, fetched=True)
         wanted, answer = self._describe(select), self.engine.scratch / "answer.parquet"
+        if any("INTERVAL" in kind for _, kind in wanted):
+            raise TurnmeterError("It gives the difference of two times as a number.")
         self.server.download(translated if limit is None else f"SELECT * FROM ({translated}) LIMIT {limit}", answer)
         pairs = zip(self._describe(f"FROM {parquet([answer])}"), wanted, strict=True)
         cells = (_typed(f"#{number}", sent, *column) for number, ((_, sent), column) in enumerate(pairs, 1))

@@ -13,6 +13,7 @@ from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import traverse_scope
 
 from turnmeter.errors import TurnmeterError
+from turnmeter.store.clickhouse import subset
 from turnmeter.store.clickhouse.expressions import Kinds, call, rewritten, verbatim
 from turnmeter.store.clickhouse.tables import absent_records
 from turnmeter.store.clickhouse.templates import Columns
@@ -39,6 +40,7 @@ def _translate(sql: str, mentioned: Mapping[str, Columns], fetched: bool) -> str
     # With no types, sqlglot spends no time on them.
     known: dict[str, object] = {name: dict.fromkeys(columns, "UNKNOWN") for name, columns in named.items()}
     query = qualify(query, dialect="duckdb", schema=known)
+    subset.check(query, kinds)
     views = [
         source
         for scope in traverse_scope(query)
