@@ -27,6 +27,7 @@ def write_a_deal():
         call(0, catalog_id="k", catalog_chars=800, tool_calls=(HAND_OFF,), **inner),
         call(1, cause="tool_result", tool_results=(ToolResult(tool=HAND_OFF, chars=90),), **inner),
         call(2, turn_id="t3", agent="clerk", run_id="secret-v2", labels={"owner": "secret_boss"}),
+        call(3, turn_id="t4", turn_name="secret_boss_turn", tool_calls=("askSecretBoss", "mcp__secret-valuer__ask")),
         delivery(at=0, message_id="m", team="secret-firm", sender="secret_boss", recipient="secret_reader"),
     )
 

@@ -19,6 +19,7 @@ from turnmeter.store.scope import Scope
 from turnmeter.store.sql import literal
 
 _MADE_UP_RUN = re.compile(r"[0-9a-f-]{16,}|")  # by turnmeter or as a UUID, so it tells nothing
+_GAP, _HUMP = "[ _-]", "(?<=[a-z])(?=[A-Z])"  # between two words of a name
 _CONTEXT_MINUTES = 24 * 60  # that are read before a period, for the conversations that were under way
 
 
@@ -127,16 +128,17 @@ def _numbered(noun: str, names: Collection[str], wanted: str | None = None) -> d
 
 
 def _mentions(names: Collection[str], aliases: Mapping[str, str]) -> dict[str, str]:
-    """A hand-off tool has its agent's name in lower case, with `_` for a space."""
-    known = {_plain(name): alias for name, alias in aliases.items() if name and not name.isdigit()}
-    words = "|".join(map(re.escape, sorted(known, key=len, reverse=True))).replace("_", "[_ ]") or "(?!)"
-    mention = re.compile(rf"(?:(?<![\w-])|(?<=_to_))(?:{words})(?![\w-])", re.IGNORECASE)
+    """A name counts in any letter case, wherever it stands as words: `ask_tax_expert`, `askTaxExpert`."""
+    named = sorted((name for name in aliases if _plain(name) and not name.isdigit()), key=len, reverse=True)
+    known = {_plain(name): aliases[name] for name in named}
+    spellings = (f"{_GAP}*".join(map(re.escape, filter(None, re.split(f"{_GAP}|{_HUMP}", name)))) for name in named)
+    mention = re.compile(rf"(?:(?<![^\W_])|{_HUMP})(?i:{'|'.join(spellings) or '(?!)'})(?:(?![^\W_])|{_HUMP})")
     renamed = {name: mention.sub(lambda found: known.get(_plain(found[0]), "agent"), name) for name in names}
     return {name: alias for name, alias in renamed.items() if alias != name}
 
 
 def _plain(name: str) -> str:
-    return name.lower().replace(" ", "_")
+    return re.sub(_GAP, "", name).lower()
 
 
 def _renamed(cell: str, aliases: Mapping[str, str]) -> str:
