@@ -110,6 +110,23 @@ def test_workers_that_share_nothing_give_the_same_answers(workers):
     assert saved(keep_turns=0) == approx(2 * (0.1 * (0.9 + 1.9 + 3.9) + 1.25 * (0.3 + 3)))
 
 
+def test_a_compaction_opens_no_turn_and_ends_what_was_carried():
+    def step(n, tokens, **sizes):
+        return call(n, (tokens, 10), model="c", session_id="s", conversation_id="a", **{"cause": "tool_result"} | sizes)
+
+    carrying = {"history_chars": 400, "tool_result_chars": 80_000}
+    write(
+        step(0, 100, cause="first", new_input_chars=400),
+        step(1, 20_100, tool_results=(ToolResult(tool="read", chars=80_000),), **carrying),
+        *(step(n, 20_100, **carrying) for n in range(2, 30)),
+        step(30, 200, cause="first", new_input_chars=800),
+        step(31, 200, history_chars=800),
+    )
+    findings, _ = read_report("cost")
+    assert "32 calls in 1 turn," in findings["long_session"].evidence
+    assert "made 28 more calls" in findings["carried_results"].evidence
+
+
 def test_marks_and_a_steady_system_prompt_are_advised_together():
     changing = {"prefix": 3000, "cache_break": "system_changed", "cause": "first"}
     write(opening(0, 3100, prefix=3000), *(cached(n, 3100, **changing) for n in range(1, 6)))

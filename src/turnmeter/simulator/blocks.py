@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from turnmeter.simulator.calls import Block, Call, Thread
 from turnmeter.simulator.linking import quotes_reply, reply_growth
+from turnmeter.simulator.misses import is_compacted
 
 _LOOP_REPEATS = 2  # the third identical answer, as for the finding
 _MEDIA_CHARS = 4000  # an image is about a thousand tokens
@@ -15,7 +16,9 @@ def find_new(thread: Thread) -> None:
     last = None
     for call, is_looping in zip(thread, _looping(thread), strict=True):
         if last:
-            call.turn, call.rewritten = last.turn + call.opens_turn, _is_rewritten(call, last)
+            call.rewritten = _is_rewritten(call, last)
+            is_summary = call.turn_id == last.turn_id and is_compacted(call, last)  # which arrives as input does
+            call.turn = last.turn + (call.opens_turn and not is_summary)
             if call.cause == "reask":
                 call.repeat = f"reask:{call.layer or 'application'}"
             elif is_looping:

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from glob import escape
+from itertools import pairwise
 
 from turnmeter.analysis.summary import Summary
 from turnmeter.report import Finding, counted, figure
 from turnmeter.simulator import Change, Thread
 from turnmeter.simulator.calls import Block, Call
 from turnmeter.simulator.changes import KEPT_TURNS, LONG_TURNS, SUMMARY_TOKENS
+from turnmeter.simulator.misses import is_compacted
 
 _CAP_CHARS = 2000
 _MOST_TOOLS = 3
@@ -18,16 +20,22 @@ _SMALLEST_HISTORY_TOKENS = 4 * SUMMARY_TOKENS  # that is worth a summary
 def carried_results(summary: Summary) -> Iterator[Finding]:
     """Each of the dearest tools or, if none is worth it alone, all of them."""
     large: dict[str, list[tuple[Block, Call, int]]] = {}
-    for thread in summary.savings.threads:
-        for n, call in enumerate(thread):
+    for run in _between_compactions(summary.savings.threads):
+        for n, call in enumerate(run[:-1]):
             for block in call.new:
-                if block.origin == "tool_result" and block.chars > _CAP_CHARS and n + 1 < len(thread):
-                    large.setdefault(block.tool or "*", []).append((block, call, len(thread) - n))
+                if block.origin == "tool_result" and block.chars > _CAP_CHARS:
+                    large.setdefault(block.tool or "*", []).append((block, call, len(run) - n))
     tools = sorted(large.keys() - {"*"}, key=lambda tool: (-sum(map(_weight, large[tool])), tool))
     found = [_capped(summary, tool, large[tool]) for tool in tools[:_MOST_TOOLS]]
     if not any(found) and large and large.keys() != set(tools[:1]):
         found = [_capped(summary, "*", [each for results in large.values() for each in results])]
     yield from filter(None, found)
+
+
+def _between_compactions(threads: list[Thread]) -> Iterator[list[Call]]:
+    for thread in threads:
+        cuts = [n for n, (last, call) in enumerate(pairwise(thread), 1) if is_compacted(call, last)]
+        yield from (thread[start:end] for start, end in pairwise([0, *cuts, len(thread)]))
 
 
 def _weight(result: tuple[Block, Call, int]) -> float:
@@ -47,7 +55,7 @@ def _capped(summary: Summary, tool: str, results: list[tuple[Block, Call, int]])
         title=f"Large {'tool results' if tool == '*' else f'results of {tool}'} are paid for on every later call",
         evidence=f"{count} passed {_CAP_CHARS:,} characters. The costliest"
         f"{f', from {block.tool},' if tool == '*' and block.tool else ''} had {figure(block.chars)}, and its"
-        f" conversation made {counted(calls - 1, 'more call')}.",
+        f" conversation made {counted(calls - 1, 'more call')} before it ended or was compacted.",
         fix=f"Cut them to {_CAP_CHARS:,} characters, with a way to ask for more: a page, a range or a filter.",
         turn_ids=[call.turn_id] if call.turn_id else [],
         **claim,
