@@ -81,6 +81,13 @@ def test_show_says_when_an_id_or_a_filter_matches_several(chats):
     assert "latest of" not in text(one)
 
 
+def test_show_says_what_a_filter_did_beside_an_id(chats):
+    with Store.open(Filter(labels={"tenant": "a"})) as store:
+        assert analysis.receipt(store, "ann2").summary[-1].startswith("This is the whole turn.")
+        with pytest.raises(TurnmeterError, match="under this filter"):
+            analysis.receipt(store.where(Filter(labels={"tenant": "b"})), "ann2")
+
+
 @pytest.mark.parametrize(
     ("by", "groups"),
     [

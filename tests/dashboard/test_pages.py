@@ -149,16 +149,29 @@ def test_a_row_leads_to_as_many_turns_as_it_counts():
         failed(50, turn_id="bad", agent="a0", labels={"user": "u0"}, turn_name="other"),
         turn(50, turn_id="bad", agent="a0", labels={"user": "u0"}, turn_name="other", error_type="KeyError"),
         call(60, turn_id="nameless"),
+        call(86_399, turn_id="long", agent="a*", model="cheap", labels={"user": "u*"}),
+        call(86_401, turn_id="long", agent="a1", labels={"user": "u*"}),
     )
     assert Page(next(href for href in Page("/cost").leads() if "none" in href)).turns == ["nameless"]
-    for address in ("/stops", "/calls?by=label:user&by=agent", "/calls?by=week", "/latency?by=month"):
+    for address in ("/stops", "/calls?by=label:user&by=agent", "/stops?by=model", "/calls?by=day", "/latency?by=month"):
         table = re.search(
             r'data-table="(turn_endings|calls_per_turn|turn_latency)".*?</table>', Page(address).source, re.S
         )
         rows = re.findall(r'class="lead" href="(.*?)".*?data-column="turns".*?>(\d+)<', table[0], re.DOTALL)
-        assert sum(int(turns) for _, turns in rows) == 9
+        assert sum(int(turns) for _, turns in rows) == 10
         for href, turns in rows:
             assert len(Page(href.replace("&amp;", "&")).turns) == int(turns), href
+
+
+def test_a_nested_turn_is_found_by_its_ending():
+    inner = {"turn_id": "t2", "outer_turn_ids": ("t1",)}
+    write(call(**inner), turn(error_type="KeyError", **inner), turn())
+    assert Page("/turns?ending=raised KeyError").turns == ["t2"]
+
+
+def test_weeks_of_cost_start_on_monday():
+    write(*(call(n * 86_400, turn_id=f"t{n}") for n in (0, 100)))
+    assert {"2026-05-25 00:00:00", "2026-08-31 00:00:00"} <= set(re.findall(r"\d{4}[\d :-]{15}", Page("/cost").text))
 
 
 def test_latency_and_stops_lead_to_the_slow_and_the_crashed_turn():
@@ -291,6 +304,7 @@ def test_budgets_are_listed_closest_first_and_lead_to_their_turns():
     assert page.figures == {"at the limit": "1", "close to it": "1", "with room": "1"}
     assert [Page(href).turns for href in page.leads()] == [["t1"], ["t2"], []]
     assert len(Page("/budgets?label=tenant=c").leads()) == 1
+    assert "No budget has counted a call for that label" in Page("/budgets?label=tenant=d").text
 
 
 def test_long_names_are_told_apart_and_an_edge_with_drops_is_drawn():

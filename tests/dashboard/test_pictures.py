@@ -72,5 +72,16 @@ def test_a_waterfall_has_calls_backoff_tool_runs_and_hops_and_the_context_adds_u
         (2, "hop", 1600, 220),
         (3, "tool_result", 2000, 500),
     ]
-    parts = "position", "catalog_tokens", "new_input_tokens", "unsplit_tokens", "cache_break"
-    assert rows(receipt, "context_growth", *parts) == [(2, 75, 25, 0, None), (3, None, None, 250, "tools_changed")]
+    assert next(table.rows for table in receipt.tables if table.name == "context_growth") == [
+        {"position": 2, "cache_break": None, "tokens": 100, "catalog": 75, "input": 25},
+        {"position": 3, "cache_break": "tools_changed", "tokens": 250, "other": 250},
+    ]
+
+
+def test_a_system_prompt_keeps_its_size_as_dense_results_arrive():
+    write(
+        call(0, (110, 5), system_chars=400, new_input_chars=40),
+        call(1, (1110, 5), cause="tool_result", system_chars=400, history_chars=40, tool_result_chars=1000),
+    )
+    with Store.open() as store:
+        assert rows(pictured_receipt(store, "t1"), "context_growth", "system") == [(100,), (100,)]

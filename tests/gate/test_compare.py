@@ -78,6 +78,19 @@ def test_a_run_that_crashed_before_its_first_call_is_still_the_latest():
     assert "No turn is recorded for 'c'" in turnmeter("compare", "--fail-if-worse", status=2).stderr
 
 
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["v=old", "v=new", "--label", "v=old"], "leaves out v=new"),
+        (["a", "b", "--run", "a"], "leaves out b"),
+        (["9999-12-31", "a"], "is not a day"),
+    ],
+)
+def test_a_side_that_cannot_be_selected_is_refused(arguments, message):
+    write(*run("a", 0, [100] * 3, labels={"v": "old"}), *run("b", 10, [150] * 3, labels={"v": "new"}))
+    assert message in turnmeter("compare", *arguments, status=2).stderr
+
+
 def test_labels_are_compared_and_stay_text_in_markdown():
     odd = "<b>|@team"
     write(*run("a", 0, [100] * 3, labels={"v": "old"}), *run("b", 10, [150] * 3, labels={"v": odd}))

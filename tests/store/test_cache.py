@@ -231,6 +231,16 @@ def test_a_damaged_part_stops_no_other_command(data_dir, command):
     turnmeter(*command)
 
 
+@pytest.mark.parametrize("command", [["turns"], ["sessions"], ["sql", COUNT], ["export", "out.csv"]])
+def test_no_reading_keeps_quiet_about_a_damaged_part(data_dir, command):
+    write(call())
+    values(COUNT)
+    _cut(next((data_dir / "parquet" / "call").iterdir()))
+    write(call(1))
+    printed = turnmeter(*command)
+    assert "may be too low" in " ".join((printed.stdout + printed.stderr).split())
+
+
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can write as another user")
 def test_what_root_writes_stays_the_owners(data_dir):
     write(call(), tail=b"unreadable\n")

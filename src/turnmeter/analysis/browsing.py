@@ -12,22 +12,24 @@ from turnmeter.analysis.topics.stops import ending
 from turnmeter.errors import TurnmeterError
 from turnmeter.report import Column, Report, Row, Table, counted
 from turnmeter.store import Filter, Grouping, Store
+from turnmeter.store.filter import GROUP_SEPARATOR, NONE
 from turnmeter.store.sql import bind, literal
 
 PAGE_ROWS = 50
 
 # What a list of turns may be narrowed by, beyond the filter: the words for it, and its condition.
 _OF_TURNS = {
-    "name": ("named", "group_key = $value"),
+    "name": ("named", f"{Grouping().expression()} = $value"),
+    "group": ("in group", f"replace(group_key, {literal(GROUP_SEPARATOR)}, ' / ') = $value"),
     "session": ("in session", "session_id = $value"),
-    "last": ("last call", "last_result = $value"),
+    "last": ("last call", f"coalesce(last_result, '{NONE}') = $value"),
     "like": ("sized like", "x * 1000 + y IN (SELECT x * 1000 + y FROM selected_turns WHERE turn_id = $value)"),
 }
 _OF_CALLS = {
-    "cause": ("a call's cause", "cause = $value"),
-    "after": ("a repeat after", "provoked_by = $value"),
+    "cause": ("a call's cause", f"coalesce(cause, '{NONE}') = $value"),
+    "after": ("a repeat after", f"coalesce(provoked_by, '{NONE}') = $value"),
     "outcome": ("a call's outcome", "outcome = $value"),
-    "reason": ("a call ended with", "coalesce(failure, stop_reason) = $value"),
+    "reason": ("a call ended with", f"coalesce(failure, stop_reason, '{NONE}') = $value"),
 }
 _OF_MESSAGES = {"from": ("a message from", "sender = $value"), "to": ("a message to", "recipient = $value")}
 PICKS = {"ending": "ending", "tool": "used"} | {
@@ -52,13 +54,10 @@ class Place(NamedTuple):
 
 
 def turns(store: Store, place: Place, picks: Mapping[str, str]) -> Report:
-    """A nested turn is listed only where it is picked by its own name or size."""
-    store = store.where(store.filter, Grouping())
-    endings = _endings(store.where(Filter()))
-    conditions = [
-        *_conditions(store, picks, endings),
-        *["parent_turn_id IS NULL"] * picks.keys().isdisjoint({"name", "like"}),
-    ]
+    """A nested turn is listed only where it is picked by its own name, size or ending."""
+    endings = _endings(store.where(Filter(), Grouping()))
+    nested = "turn" in store.grouping.keys if "group" in picks else picks.keys() & {"name", "like", "ending"}
+    conditions = [*_conditions(store, picks, endings), *["parent_turn_id IS NULL"] * (not nested)]
     picked = f"selected_turns WHERE {' AND '.join(conditions)}"
     if picks or store.filter.needs_facts:
         count = store.query(f"SELECT count(*) AS n FROM {picked}")[0]["n"]
@@ -71,7 +70,7 @@ def turns(store: Store, place: Place, picks: Mapping[str, str]) -> Report:
     columns = [lists.TURN, Column("turn_name", "name"), _AGENT, Column("labels", "labels", absent="turn_id"), _SESSION]
     columns = [column for column in columns if any(row[column.key] for row in rows)]
     table = Table("turns", "", [*columns, lists.ENDED, lists.BEGAN, CALLS, lists.TIME, COST], rows)
-    return _page(store, table, "turn", count, place, endings=sorted(endings))
+    return _page(store, table, "turn", count, place, endings=sorted(endings.keys() - {NONE}))
 
 
 def sessions(store: Store, place: Place) -> Report:
@@ -102,8 +101,9 @@ def _page(store: Store, table: Table, noun: str, count: int, place: Place, **fig
     if place.page > pages:
         raise TurnmeterError(f"There is no page {place.page:,}. The list has {counted(pages, 'page')}.")
     figures |= {"pages": pages, **place._asdict()}
+    tables = [table] if table.rows else []
     return Report(
-        title=table.name, summary=[counted(count, noun)], tables=[table] if table.rows else [], figures=figures
+        title=table.name, summary=[counted(count, noun), *lists.doubts(store)], tables=tables, figures=figures
     )
 
 
@@ -111,8 +111,7 @@ def _endings(store: Store) -> dict[str, list[Row]]:
     """The ways in which turns ended, each with the values that it stands for."""
     found: dict[str, list[Row]] = {}
     for row in store.query(f"SELECT DISTINCT {', '.join(_ENDS)} FROM turn_groups ORDER BY ALL"):
-        if words := ending(row):
-            found.setdefault(words, []).append(row)
+        found.setdefault(ending(row) or NONE, []).append(row)
     return found
 
 

@@ -9,6 +9,7 @@ from turnmeter.analysis import changes
 from turnmeter.analysis.overview import nothing_found
 from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import any_answered
+from turnmeter.budgets import matches
 from turnmeter.errors import TurnmeterError
 from turnmeter.intervals import difference_margin
 from turnmeter.report import Column, Report, Row, Table, Unit, counted, figure, listed
@@ -85,11 +86,11 @@ def _side(store: Store, name: str) -> tuple[str, Store]:
     key, is_label, value = name.partition("=")
     if name in ("latest", "previous"):
         name = _recent_run(store, name)
-    side = (
-        replace(store.filter, labels={**store.filter.labels, key: value})
-        if is_label
-        else replace(store.filter, run=name)
-    )
+    filter = store.filter
+    own, given = (value, filter.labels.get(key)) if is_label else (name, filter.run)
+    if given is not None and not matches(own, given):
+        raise TurnmeterError(f"The filter takes only {key if is_label else 'run'} {given}, which leaves out {name}.")
+    side = replace(filter, labels=filter.labels | {key: value}) if is_label else replace(filter, run=name)
     return name, store.where(side)
 
 
@@ -100,7 +101,7 @@ def _period(name: str) -> tuple[float, float] | None:
     try:
         since = datetime.strptime(days[1], "%Y-%m-%d").replace(tzinfo=UTC)
         until = since + timedelta(1) if days[2] is None else datetime.strptime(days[2], "%Y-%m-%d").replace(tzinfo=UTC)
-    except ValueError:
+    except (ValueError, OverflowError):
         raise TurnmeterError(f"{name!r} is not a day (2026-03-01) or a range (2026-03-01..2026-03-08).") from None
     if until <= since:
         raise TurnmeterError(f"The range {name} is empty: it runs up to the start of its second day.")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from turnmeter.analysis import lists
 from turnmeter.analysis.overview import report_of, summarise
-from turnmeter.analysis.receipts import bands, lookup, placing, receipt, timeline, turn_receipt
+from turnmeter.analysis.receipts import among_matches, bands, lookup, of_turn, placing, timeline, turn_receipt
 from turnmeter.analysis.receipts.sessions import of_session, session_receipt
 from turnmeter.analysis.spend import spend_tables
 from turnmeter.analysis.summary import Summary
@@ -26,7 +26,7 @@ def dashboard(store: Store, topics: Iterable[str] = (), receipts: int = 0) -> Da
     summary, names = summarise(store), list(dict.fromkeys(topics)) or list(TOPICS)
     pages = {"overview": _overview(summary, names)} | {name: _topic(summary, name) for name in names}
     shown = _turns_to_show(pages, receipts) if receipts else []
-    held = {turn_id: _pictured(store, turn_receipt(store, turn_id)) for turn_id in shown}
+    held = {turn_id: _pictured_turn(store, turn_id) for turn_id in shown}
     # A filter may be why the file can be shared, and a session would bring turns from outside it.
     around = dict.fromkeys(_first_row(page, "turn")["session_id"] for page in held.values() if not store.filter)
     return Dashboard(
@@ -69,9 +69,9 @@ def _period(report: Report) -> list[str]:
 def pictured_receipt(store: Store, prefix: str | None) -> Report:
     """Of a turn or a session, as for `show`."""
     if prefix is None:
-        return _pictured(store, receipt(store))
+        return _pictured_turn(store, lookup.latest(store), *among_matches(store))
     kind, id = lookup.named(store, prefix if lookup.is_turn(store, prefix) else prefix.strip())
-    return _pictured(store, turn_receipt(store, id)) if kind == "turn" else pictured_session(store, id)
+    return _pictured_turn(store, id) if kind == "turn" else pictured_session(store, id)
 
 
 def pictured_session(store: Store, session_id: str) -> Report:
@@ -83,13 +83,15 @@ def pictured_session(store: Store, session_id: str) -> Report:
     return _page(page, page.title, page.summary[1:], figures, *bands.context_bands(summary), *page.tables)
 
 
-def _pictured(store: Store, page: Report) -> Report:
+def _pictured_turn(store: Store, turn_id: str, *remarks: str) -> Report:
+    summary = of_turn(store, turn_id)
+    page = turn_receipt(summary)
     rows = {table.name: table.rows for table in page.tables}
     [turn], calls = rows["turn"], rows.get("calls", [])
-    pictures = timeline.waterfall(turn, calls, rows.get("tool_runs", [])), timeline.context_growth(calls)
+    pictures = timeline.waterfall(turn, calls, rows.get("tool_runs", [])), bands.context_growth(summary, calls)
     figures = headline(turn, Column("duration_ms", "time", "ms"))  # in place of the summary's first line
-    summary = [line for line in page.summary[1:] if line not in placing(turn)]
-    return _page(page, page.title, summary, figures, *pictures, _nested(store, turn["turn_id"]), *page.tables)
+    lines = [line for line in page.summary[1:] if line not in placing(turn)]
+    return _page(page, page.title, [*lines, *remarks], figures, *pictures, _nested(store, turn_id), *page.tables)
 
 
 def _nested(store: Store, turn_id: str) -> Table:

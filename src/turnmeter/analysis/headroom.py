@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from turnmeter.analysis.topics.stops import amount
 from turnmeter.budgets import matches
 from turnmeter.budgets.standings import Standing
+from turnmeter.errors import TurnmeterError
 from turnmeter.report import Column, Report, Row, Table
 
 _PREVIEW = 25
@@ -32,6 +33,8 @@ def headroom(standings: list[Standing], labels: Mapping[str, str]) -> Report:
         Table("headline", "Limits", columns, [{state: states[state] for state in _STATES}]),
         Table("standings", "", _COLUMNS, rows, _NOTE, preview=max(_PREVIEW, len(rows) - states["within"])),
     ]
+    if standings and not rows:
+        raise TurnmeterError("No budget has counted a call for that label in its present window.")
     return Report(title="budgets", tables=tables if rows else [])
 
 

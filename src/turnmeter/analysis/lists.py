@@ -1,5 +1,6 @@
 """Turns and sessions, one a row."""
 
+from turnmeter.analysis.gaps import gaps
 from turnmeter.analysis.overview import nothing_found, summarise
 from turnmeter.analysis.summary import Summary
 from turnmeter.analysis.sums import CALLS, COST
@@ -114,4 +115,11 @@ def _listing(store: Store, table: Table, noun: str, count: int, sort: str) -> Re
         raise nothing_found(store)
     more = [f"{count - len(table.rows):,} more are not shown; raise --limit."] if count > len(table.rows) else []
     first = [f"A receipt:  turnmeter show {table.rows[0][f'{noun}_id']}"] if table.rows else []
-    return Report(title=f"{counted(count, noun)}, {SORTS[sort][1]} first", tables=[table], notes=[*more, *first])
+    title = f"{counted(count, noun)}, {SORTS[sort][1]} first"
+    return Report(title=title, summary=doubts(store), tables=[table], notes=[*more, *first])
+
+
+def doubts(store: Store) -> list[str]:
+    """No row can show what was never recorded or cannot be read."""
+    titles = dict.fromkeys(gap.title for gap in gaps(Summary(store)))
+    return [f"{'. '.join(titles)}. Any figure here may be too low."] if titles else []

@@ -114,8 +114,8 @@ class Pages:
 
     def answer(self, name: str, query: Query) -> Answer:
         page, given = PAGES[name], tuple(pair for pair in query if pair[1])
-        # An id names one whole turn, whatever the filter.
-        view = View(name, given, applied=() if "id" in dict(given) else page.applied)
+        # An id names one whole turn, whatever the filter. A group is one of those that `by` makes.
+        view = View(name, given, () if "id" in dict(given) else page.applied + ("by",) * ("group" in dict(given)))
         try:
             _check(given, (*CARRIED, *page.own))
             filter, grouping = self.parse.selection(tuple(pair for pair in view.query if pair[0] in view.applied))
@@ -139,7 +139,7 @@ class Pages:
         try:
             found = page.read(self, store, view)
         except TurnmeterError as error:
-            is_missing = "id" in page.own or (page.needs_record and store.is_empty())
+            is_missing = "id" in page.own or not page.needs_record or store.is_empty()
             title, status = ("Nothing matches", missing) if is_missing else ("That cannot be shown", 400)
             return Answer(status, html.live(view, title=title, text=str(error), choices=choices))
         pages = found if isinstance(found, dict) else {view.name: found}

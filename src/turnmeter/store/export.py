@@ -17,6 +17,7 @@ def to_endpoint(url: str, filter: Filter, clickhouse: str | None = None) -> int:
     endpoint = Endpoint(url)
     with explained(), scratch_directory() as scratch:
         with Store.open(filter, clickhouse=clickhouse) as store:
+            store.warn_of_damage()
             spans = Spans(store, scratch)
         spans.send(endpoint)
         return _some(spans.count, "spans", filter)
@@ -25,6 +26,7 @@ def to_endpoint(url: str, filter: Filter, clickhouse: str | None = None) -> int:
 def to_file(path: Path, format: str, table: str, filter: Filter, clickhouse: str | None = None) -> int:
     """`format` is `otlp`, which holds every kind of span, or one for the rows of `table`."""
     with explained(), replacing(path) as draft, Store.open(filter, clickhouse=clickhouse) as store:
+        store.warn_of_damage()
         if format != "otlp":
             return _some(write_table(store, table, format, draft), table, filter)
         spans = Spans(store, draft.parent)

@@ -10,7 +10,7 @@ from turnmeter.errors import TurnmeterError
 from turnmeter.store.sql import literal
 
 LATEST_RUN = "latest"
-NONE = "(none)"  # the group of what has no such name, by which an agent or a label may be selected too
+NONE = "(none)"  # the group of what has no such name, by which it may be selected too
 LABEL_TEXT = "',' || CAST(to_json(labels) AS VARCHAR)[2:] AS label_text"
 GROUP_SEPARATOR = "\x1f"  # between the parts of a group's key
 
@@ -66,7 +66,7 @@ class Filter:
     def predicate(self, columns: Collection[str]) -> str:
         """The conditions in SQL, for a relation with these columns. One that it has no column for is left out."""
         conditions = [
-            (_is_in_group if column == "agent" else name_is)(column, name)
+            (name_is if column == "run_id" else _is_in_group)(column, name)
             for column, name in (("run_id", self.run), ("agent", self.agent), ("model", self.model))
             if name is not None and column in columns
         ]

@@ -1,5 +1,6 @@
 """The recorded data at one moment, as SQL."""
 
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -26,6 +27,8 @@ from turnmeter.store.sql import Value, bind, literal
 
 PUBLIC_VIEWS = ("calls", "turns", "sessions", "tool_runs", "hops", "deliveries")
 _OF_NO_RUN = ("served", "round_trip")  # a tool server's lines and probes are no run of the program
+
+_log = logging.getLogger("turnmeter")
 
 
 @dataclass
@@ -106,6 +109,7 @@ class Store:
 
     def user_query(self, sql: str, limit: int | None = None) -> Result:
         """Anything that a person types, which may name a view in a string, or ask what views there are."""
+        self.warn_of_damage()
         engine = self._selection.scope.engine
         named = engine.tables_in(sql) & NAMES
         if not named and re.search(r"(?i)\b(show|information_schema|duckdb_\w+)\b", sql):
@@ -123,6 +127,11 @@ class Store:
         rows = f"SELECT {cells} FROM ({scope.local(select)}) AS s {order}"
         [(written,)] = scope.engine.execute(f"COPY ({rows}) TO {literal(str(path))} ({options})")
         return int(written)
+
+    def warn_of_damage(self) -> None:
+        """For an answer that has no place for a finding."""
+        if self.damaged:
+            _log.warning("A damaged file is left out, so totals may be too low. `turnmeter report` names it.")
 
     def has(self, tag: str) -> bool:
         """Whether any event of this type is stored, whatever the filter. It costs nothing to ask."""

@@ -38,18 +38,26 @@ _OF_TURN = """
 
 def receipt(store: Store, prefix: str | None = None) -> Report:
     """The turn or session whose id starts this way, or else the latest turn that passes the store's filter."""
-    if prefix is not None:
-        kind, id = lookup.named(store, prefix.strip())
-        return turn_receipt(store, id) if kind == "turn" else session_receipt(of_session(store, id))
-    page = turn_receipt(store, lookup.latest(store))
-    if store.filter and (turns := Summary(store).turn_counts["turns"]) > 1:
-        page.summary.append(f"This is the latest of {turns:,} turns that match. `turnmeter turns` lists them.")
+    kind, id = ("turn", lookup.latest(store)) if prefix is None else lookup.named(store, prefix.strip())
+    page = turn_receipt(of_turn(store, id)) if kind == "turn" else session_receipt(of_session(store, id))
+    if prefix is None:
+        page.summary.extend(among_matches(store))
+    elif store.filter:
+        page.summary.append(f"This is the whole {kind}. The filter served only to find it.")
     return page
 
 
-def turn_receipt(store: Store, turn_id: str) -> Report:
-    summary = Summary(store.where(Filter(turn=turn_id), Grouping()))
-    store = summary.store
+def among_matches(store: Store) -> Iterator[str]:
+    if store.filter and (turns := Summary(store).turn_counts["turns"]) > 1:
+        yield f"This is the latest of {turns:,} turns that match. `turnmeter turns` lists them."
+
+
+def of_turn(store: Store, turn_id: str) -> Summary:
+    return Summary(store.where(Filter(turn=turn_id), Grouping()))
+
+
+def turn_receipt(summary: Summary) -> Report:
+    store, turn_id = summary.store, summary.filter.turn or ""
     [turn, *_] = store.query(f"SELECT {_OF_TURN} FROM selected_turns WHERE turn_id = $id", {"id": turn_id})
     turn["ending"] = ending(turn)
     calls, tools = _calls(store), tool_rows(store)

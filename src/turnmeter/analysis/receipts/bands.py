@@ -1,7 +1,7 @@
-"""What a session's context was made of, call by call, and the results that it carried longest."""
+"""What a context was made of, call by call, and the results that a session carried longest."""
 
 from bisect import bisect_right
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, groupby, pairwise
@@ -17,6 +17,7 @@ _MOST_POINTS = 800
 _MOST_RESULTS, _OWN_BANDS = 5, 3
 _SMALLEST_BAND = 0.02  # of the largest context, below which it could not be seen
 _SMALLEST_SHARE = 0.01  # of all input, below which a result is not worth naming
+_ESTIMATED = "Estimated from sizes and the provider's counts."
 _RESULT_COLUMNS = [
     Column("tool", "tool", absent="tokens"),
     Column("turn_id", "came in turn"),
@@ -40,6 +41,22 @@ class _Result:
     turns: int = 0
 
 
+def context_growth(summary: Summary, receipt: list[Row]) -> Table:
+    """Every call of a turn, under its number on the receipt, and split as the tree of spend is."""
+    threads, alike = summary.savings.threads, defaultdict[tuple[float, int], list[Row]](list)
+    for call, parts in zip((call for thread in threads for call in thread), _compositions(threads, {}), strict=True):
+        alike[call.started_s, call.input_tokens].append({"tokens": call.context_size, **parts})
+    rows = [
+        {"position": call["position"], "cache_break": call["cache_break"]} | found.pop(0)
+        for call in receipt
+        if not call["embedding"] and (found := alike[call["started_s"], call["input_tokens"]])
+    ]
+    columns = [Column("position", "call", "count"), *_band_columns(rows, ORIGINS)]
+    columns += [Column("cache_break", "cache break", absent="position")]
+    note = _ESTIMATED + f" Only the first {_MOST_POINTS:,} calls." * (len(rows) > _MOST_POINTS)
+    return Table("context_growth", "How the context grew", columns, rows[:_MOST_POINTS], note)
+
+
 def context_bands(summary: Summary) -> list[Table]:
     threads = _main_line(summary.savings.threads)
     calls = [call for thread in threads for call in thread]
@@ -55,15 +72,9 @@ def context_bands(summary: Summary) -> list[Table]:
     named = {bands[key]: _name(results[key]) for key in sorted(apart, key=lambda key: results[key].arrived_s)}
     labels = {"catalog": ORIGINS["catalog"], "system": ORIGINS["system"]} | named | ORIGINS
     columns = [Column("position", "call", "count"), Column("turn_id", "turn"), Column("tokens", "tokens", "count")]
-    columns += [
-        Column(key, label, "count", absent="position")
-        for key, label in labels.items()
-        if any(row.get(key) for row in rows)
-    ]
-    columns += [Column("mark", "event", absent="position")]
+    columns += [*_band_columns(rows, labels), Column("mark", "event", absent="position")]
     step = ceil(len(rows) / _MOST_POINTS)
-    note = "Estimated from sizes and the provider's counts."
-    note += f" One call in {step} is drawn." * (step > 1)
+    note = _ESTIMATED + f" One call in {step} is drawn." * (step > 1)
     if beside := len(summary.savings.calls) - len(calls):
         note += f" Left out: {counted(beside, 'call')} of sub-agents and other conversations that ran beside these."
     drawn = [row for n, row in enumerate(rows) if n % step == 0 or row["mark"] == "compaction" or row is rows[-1]]
@@ -79,6 +90,11 @@ def context_bands(summary: Summary) -> list[Table]:
         Table("context_bands", "What the context held", columns, drawn, note),
         Table("carried_results", "The results that weighed most", _RESULT_COLUMNS, carried),
     ]
+
+
+def _band_columns(rows: list[Row], labels: dict[str, str]) -> list[Column]:
+    held = {key for row in rows for key in row}
+    return [Column(key, label, "count", absent="position") for key, label in labels.items() if key in held]
 
 
 def _main_line(threads: list[Thread]) -> list[Thread]:

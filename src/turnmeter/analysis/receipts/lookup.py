@@ -24,7 +24,7 @@ def named(store: Store, prefix: str) -> tuple[str, str]:
     found = starting_with(store, prefix, 3)
     if not found:
         raise TurnmeterError(
-            f"No turn's id starts with {prefix!r}, and no session's."
+            f"No turn's id starts with {prefix!r}, and no session's{', under this filter' * bool(store.filter)}."
             " `turnmeter turns` and `turnmeter sessions` list them."
         )
     alike = [row["id"] for row in found if row["kind"] == found[0]["kind"]]

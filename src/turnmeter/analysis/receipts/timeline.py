@@ -1,8 +1,7 @@
-"""One turn from start to end: what ran when, and how its context grew."""
+"""One turn from start to end: what ran when."""
 
 from collections.abc import Iterator
 
-from turnmeter.analysis.sums import INPUT_PARTS
 from turnmeter.report import Column, Row, Table
 
 _MOST_STEPS = 1200
@@ -22,24 +21,6 @@ def waterfall(turn: Row, calls: list[Row], runs: list[Row]) -> Table:
     columns += [Column("duration_ms", "time", "ms"), Column("result", "result", absent="kind")]
     note = f"Only the first {_MOST_STEPS:,} steps." if max(len(steps), len(calls)) > _MOST_STEPS else None
     return Table("waterfall", "Where the time went", columns, rows, note)
-
-
-def context_growth(calls: list[Row]) -> Table:
-    """Each call's input by line item. The items add up to the provider's count."""
-    counted = [call for call in calls if call["input_tokens"] and not call["embedding"]]
-    kept = ("position", "input_tokens", "cache_read_tokens", "cache_break", *INPUT_PARTS)
-    rows = [
-        {key: call[key] for key in kept}
-        | {"unsplit_tokens": call["input_tokens"] - sum(call[part] or 0 for part in INPUT_PARTS)}
-        for call in counted[:_MOST_STEPS]
-    ]
-    parts = INPUT_PARTS | {"unsplit_tokens": "not split"}
-    columns = [Column("position", "call", "count")]
-    columns += [Column(key, label, "count") for key, label in parts.items() if any(row[key] for row in rows)]
-    columns += [Column("cache_break", "cache break", absent="position")]
-    note = "Input tokens. The split is estimated: the provider's count, shared out by size."
-    cut = f" Only the first {_MOST_STEPS:,} calls." if len(counted) > _MOST_STEPS else ""
-    return Table("context_growth", "How the context grew", columns, rows, note + cut)
 
 
 def _span(step: str, kind: str, started_s: float, duration_ms: float | None, **facts: object) -> Row:

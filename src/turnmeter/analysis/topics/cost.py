@@ -74,6 +74,7 @@ def charts(summary: Summary) -> Iterator[Table]:
         return
     span_s = max(group.latest_s for group in summary.calls) - min(group.earliest_s for group in summary.calls)
     name, period_s = _period(span_s)
+    shift_s = 3 * _PERIODS_S["day"]  # weeks start on Monday, and the epoch was a Thursday
     costs = "SELECT hour_s AS started_s, model, calls, cost_usd, cost_missing FROM hourly_costs"
     if period_s < _PERIODS_S["hour"]:
         costs = "SELECT started_s, model, 1 AS calls, cost_usd, cost_missing FROM selected_calls"
@@ -85,7 +86,7 @@ def charts(summary: Summary) -> Iterator[Table]:
             round({total("cost_usd", "cost_missing")}, 9) AS cost_usd, bool_or(cost_missing) AS cost_missing
         FROM (
             SELECT
-                floor(started_s / $period_s) AS period_number,
+                floor((started_s + $shift_s) / $period_s) AS period_number,
                 CASE WHEN model IN $named THEN model ELSE '(other)' END AS shown_model,
                 calls, cost_usd, cost_missing
             FROM ({costs}) AS costs
@@ -93,11 +94,11 @@ def charts(summary: Summary) -> Iterator[Table]:
         GROUP BY period_number, shown_model
         ORDER BY period_number, shown_model
         """,
-        {"period_s": period_s, "named": tuple(named)},
+        {"period_s": period_s, "shift_s": shift_s, "named": tuple(named)},
     )
     ranks = {model: rank for rank, model in enumerate(named)}
     for row in rows:
-        row["period"] = datetime.fromtimestamp(row.pop("period_number") * period_s, UTC)
+        row["period"] = datetime.fromtimestamp(row.pop("period_number") * period_s - shift_s, UTC)
         row |= {"period_ms": period_s * 1000, "rank": ranks.get(row["model"], _MOST_MODELS)}
     lower = " Calls of unknown cost are left out." if summary.totals["cost_missing"] else ""
     columns = [Column("period", "from (UTC)", "time"), Column("model", "model"), CALLS, COST]

@@ -1,10 +1,11 @@
 """Reports as web pages: all in one file, or one at a time from a server."""
 
+import re
 from functools import cache
 from typing import Any
 
 import jinja2
-from markupsafe import Markup, escape
+from markupsafe import Markup
 from msgspec.structs import replace
 
 from turnmeter.analysis import TOPICS
@@ -37,11 +38,8 @@ def _render(template: str, links: Links, **context: Any) -> str:
 
 
 def _prose(text: str) -> Markup:
-    """What stands between backticks is set as code."""
-    text = text.replace(" +/- ", " ± ").replace(">=$", "≥$")
-    parts = text.split("`")
-    if len(parts) % 2 == 0:
-        return escape(text)
+    """Whole words between backticks are set as code. Any other backtick is part of a name."""
+    parts = re.split(r"(?<![^\s(])`([^`]+)`(?!\w)", text.replace(" +/- ", " ± ").replace(">=$", "≥$"))
     return Markup().join(Markup("<code>{}</code>").format(part) if n % 2 else part for n, part in enumerate(parts))
 
 

@@ -16,31 +16,37 @@ Lead = tuple[str, Pairs] | None
 _PICKS = {key: key for key in ("agent", "model", "tool", "cause", "outcome", "reason", "ending")}
 _PICKS |= {"provoked_by": "after", "last_result": "last"}
 _PERIODS = {"hour": timedelta(hours=1), "day": timedelta(1), "week": timedelta(7)}
-_BY_AGENT = ("spend", "cost_by_agent")
+_OF_TURNS = ("calls_per_turn", "turn_latency", "turn_endings")  # each turn is in one group, though its calls may not be
 _OF_TIME = ("turn_latency", "call_latency", "first_token", "hop_by_tool", "hop_by_group", "hop_savings")
 
 
 def lead(table: Table, row: Row, grouping: Grouping) -> Lead:
-    if table.name in _BY_AGENT and row["agent"] is None and any(each["agent"] for each in table.rows):
-        row = row | {"agent": NONE}
     if table.name in _OWN_WAYS:
-        return _OWN_WAYS[table.name](row)
+        return _OWN_WAYS[table.name](_with_none(table, row))
     if row.get("turn_id"):
         return "turn", [("id", row["turn_id"])]
+    row = _with_none(table, row)
     pairs: Pairs = [
         (_PICKS[each.key], row[each.key]) for each in table.columns if each.key in _PICKS and row.get(each.key)
     ]
-    if "group_key" in row:
+    if grouping and table.name in _OF_TURNS:
+        pairs = [("group", row["group_key"]), *pairs]
+    elif "group_key" in row:
         pairs = [*_group(row, grouping), *pairs]
-    if ("model", NONE) in pairs or ("session", NONE) in pairs:
+    if ("session", NONE) in pairs:
         return None
-    pairs = [
-        pair for pair in pairs if pair != ("model", "(other)")
-    ]  # the lesser models of a chart lead to their period
     if "period" in row:
+        pairs = [pair for pair in pairs if pair != ("model", "(other)")]  # lesser models lead to their whole period
         pairs += [("since", row["period"]), ("until", row["period"] + timedelta(milliseconds=row["period_ms"]))]
     order = "time" if table.name in _OF_TIME else "calls" if table.name == "calls_per_turn" else "cost"
     return ("turns", [*dict.fromkeys(pairs), ("sort", order)]) if pairs else None
+
+
+def _with_none(table: Table, row: Row) -> Row:
+    """Where other rows have a value, the lack of one selects too."""
+    keys = ["agent"] if table.name == "spend" else [each.key for each in table.columns if each.key in _PICKS]
+    lacking = (key for key in keys if key != "tool" and not row.get(key))
+    return row | {key: NONE for key in lacking if any(each.get(key) for each in table.rows)}
 
 
 def _group(row: Row, grouping: Grouping) -> Iterator[tuple[str, Any]]:
@@ -89,7 +95,9 @@ def _account(row: Row) -> Lead:
 
 
 def _messages(row: Row) -> Lead:
-    return _costliest(**{"from": row.get("sender"), "to": row["recipient"]}) if row["in_turns"] else None
+    if not row["in_turns"]:  # as in a log that was imported
+        return "team", [("agent", row["recipient"])]
+    return _costliest(**{"from": row.get("sender"), "to": row["recipient"]})
 
 
 def _dot(row: Row) -> Lead:

@@ -7,7 +7,19 @@ from typing import Any
 
 from turnmeter.render.html.bands import context_bands
 from turnmeter.render.html.graph import team_graph
-from turnmeter.render.html.plot import Picture, Spec, axis, bars, colours, lanes, lanes_height, part_of, plain, tips
+from turnmeter.render.html.plot import (
+    ORIGIN_COLOURS,
+    Picture,
+    Spec,
+    axis,
+    bars,
+    colours,
+    lanes,
+    lanes_height,
+    part_of,
+    plain,
+    tips,
+)
 from turnmeter.report import Row, Table, figure
 
 _MOST_LANES = 20
@@ -27,16 +39,6 @@ _SPANS = {
     "waiting for tools": "--pale",
     "tool run": "--grey",
     "hop": "--ink",
-}
-_PARTS = {
-    "catalog_tokens": "--violet",
-    "system_tokens": "--grey",
-    "history_tokens": "--blue",
-    "tool_result_tokens": "--teal",
-    "agent_message_tokens": "--rose",
-    "new_input_tokens": "--amber",
-    "media_tokens": "--orange",
-    "unsplit_tokens": "--pale",
 }
 _TURNS = {"turn": "--blue", "loop": "--amber", "long turn": "--violet", "runaway context": "--red"}
 _SHAPES = {"turn": "circle", "loop": "diamond", "long turn": "square", "runaway context": "triangle-up"}
@@ -67,11 +69,14 @@ def waterfall(table: Table) -> Picture:
 
 
 def context_growth(table: Table) -> Picture:
-    rows, parts = table.rows, [column for column in table.columns if column.key in _PARTS]
-    traces = [bars(table, rows, _PARTS[part.key], x=_of(rows, "position"), y=_of(rows, part.key)) for part in parts]
-    legend = {part.label: _PARTS[part.key] for part in parts}
+    rows, parts = table.rows, [column for column in table.columns if column.key in ORIGIN_COLOURS]
+    legend = {part.label: ORIGIN_COLOURS[part.key] for part in parts}
+    traces = [
+        bars(table, rows, legend[part.label], x=_of(rows, "position"), y=[row.get(part.key) for row in rows])
+        for part in parts
+    ]
     if breaks := [row for row in rows if row["cache_break"]]:
-        traces.append(_marks(table, breaks, "triangle-down", x=_of(breaks, "position"), y=_of(breaks, "input_tokens")))
+        traces.append(_marks(table, breaks, "triangle-down", x=_of(breaks, "position"), y=_of(breaks, "tokens")))
         legend["cache break"] = "--red"
     first, last = rows[0]["position"], rows[-1]["position"]
     ticks = {"tickvals": _of(rows, "position")} if last <= 12 else {"nticks": 12}
