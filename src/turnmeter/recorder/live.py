@@ -32,6 +32,7 @@ def configure(more_budgets: Sequence[Budget] = ()) -> None:
             except TurnmeterError as error:
                 warn_once("settings", str(error))
 
+    _exporting.close()
     _apply(more_budgets)
     recorder.turns.before_first_use = take_up_changes
 
@@ -45,10 +46,9 @@ def _apply(more_budgets: Sequence[Budget]) -> None:
     recorder.turns.store_settings = store_settings()
     recorder.alerts.configure()
     recorder.share_conversations(workers_secret())
-    _exporting.close()
     options = configured()
     recorder.turns.follows_traces = bool(options.endpoint or options.record_traces)
-    if options.endpoint:
+    if options.endpoint and not writer.follower:  # one that runs has the main thread's SIGTERM
         from turnmeter.recorder.export.spans import exporting
 
         _exporting.enter_context(exporting(writer, options.endpoint, options))

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from turnmeter.prices.schedule import NO_END
 from turnmeter.simulator import rebuild
 from turnmeter.simulator.calls import Call, Prices
 from turnmeter.simulator.changes import Change
@@ -31,7 +32,7 @@ class Outlook(NamedTuple):
     cold_share: float  # of its calls, which find nothing in the cache
     caches: bool = True
     host: str | None = None
-    at_s: float = 0
+    at_s: float | None = None  # when the prices held. Without it they are averages, and hold at any size.
 
     def compacting(self, compacted_tokens: float, summary_tokens: float) -> Payback:
         """With so many tokens in place of the history."""
@@ -59,7 +60,7 @@ class Outlook(NamedTuple):
         cached, asked = size * self.caches, int(n == 1)
         call = Call(
             conversation_id="ahead",
-            started_s=self.at_s,
+            started_s=self.at_s or 0,
             host=self.host,
             model=self.model,
             cause="first" if asked else "tool_result",
@@ -71,6 +72,7 @@ class Outlook(NamedTuple):
             written_tokens=cached if is_cold else 0,
             input_price=self.prices.input * 1e6,
             write_price=self.prices.write * 1e6,
+            band_to_tokens=NO_END if self.at_s is None else 0,
         )
         call.prices, call.opens_turn = self.prices, bool(asked)
         return call
