@@ -76,10 +76,9 @@ def turn_receipt(summary: Summary) -> Report:
         ),
         *voice.receipt_tables(store),
     ]
+    names = dict.fromkeys([turn["turn_name"] or turn["inferred"] * "(inferred)", turn["agent"]])
     return Report(
-        title="  ".join(
-            filter(None, [f"turn {turn_id}", turn["turn_name"] or turn["inferred"] * "(inferred)", turn["agent"]])
-        ),
+        title="  ".join([f"turn {turn_id}", *filter(None, names)]),
         summary=[*_heading(turn), *before_calls],
         findings=_findings(summary, {turn_id, *(call["turn_id"] for call in calls)}),
         tables=[Table("turn", "Turn", [], [turn]), *(table for table in tables if table.rows)],

@@ -55,7 +55,7 @@ def _capped(summary: Summary, tool: str, results: list[tuple[Block, Call, int]])
         title=f"Large {'tool results' if tool == '*' else f'results of {tool}'} are paid for on every later call",
         evidence=f"{count} passed {_CAP_CHARS:,} characters. The costliest"
         f"{f', from {block.tool},' if tool == '*' and block.tool else ''} had {figure(block.chars)}, and its"
-        f" conversation made {counted(calls - 1, 'more call')} before it ended or was compacted.",
+        f" conversation made {counted(calls - 1, 'more call')}, with no compaction.",
         fix=f"Cut them to {_CAP_CHARS:,} characters, with a way to ask for more: a page, a range or a filter.",
         turn_ids=[call.turn_id] if call.turn_id else [],
         **claim,
