@@ -15,7 +15,7 @@ def unloaded_pythons(notes_file: str, loaded: Collection[str]) -> Iterator[str]:
     with suppress(psutil.Error, OSError):
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error, OSError):
-                if _lacks_boot(process, notes_file) and not _is_loaded(process, loaded) and _could_call(process):
+                if str(process.pid) not in loaded and _lacks_boot(process, notes_file) and _could_call(process):
                     yield str(process.pid)
 
 
@@ -28,12 +28,6 @@ def _lacks_boot(process: psutil.Process, notes_file: str) -> bool:
     if boot and environment.get(notes.VARIABLE) != notes_file:  # it was left out on purpose, or is in a run of its own
         return False
     return boot not in environment.get("PYTHONPATH", "").split(os.pathsep) or ignores_python_path(command)
-
-
-def _is_loaded(process: psutil.Process, loaded: Collection[str]) -> bool:
-    """Where turnmeter is installed it loads all the same. A fork is as its parent is."""
-    lineage = process, *process.parents()
-    return any(str(each.pid) in loaded and each.cmdline() == process.cmdline() for each in lineage)
 
 
 def _could_call(process: psutil.Process) -> bool:

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from math import inf
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from threading import Event, Thread
@@ -16,6 +17,7 @@ from turnmeter.recorder.writer import STREAMS, chosen_sink
 
 # Searching the processes takes a millisecond or more, so looks grow rarer as the run goes on.
 _SOONEST_SECONDS, _LATEST_SECONDS, _SHARE_OF_AGE = 0.03, 0.5, 1 / 300
+_LAUNCH_SECONDS = 30  # in which a launcher, such as Poetry under pipx, may yet become the program that it starts
 _NOTE = re.compile(rb"^(\w+) (\w{1,32})\r?$", re.MULTILINE)
 
 
@@ -35,6 +37,7 @@ class Supervisor:
         self.loaded: set[str] = set()  # process ids
         self._reasons: set[str] = set()
         self._expected: set[str] = set()
+        self._escaped: dict[str, float] = {}  # when each was first seen
 
     def look(self) -> None:
         with suppress(OSError):
@@ -49,14 +52,20 @@ class Supervisor:
         while not ended.wait(rest_s):
             escaped = set() if proxied or self._reasons else set(unloaded_pythons(str(self._notes), self.loaded))
             self.look()  # one may have loaded turnmeter during the search
-            if escaped - self.loaded - self._expected and not self._reasons:
-                self._take(notes.UNRECORDED, "escaped")
+            self._escaped = dict.fromkeys(escaped, time.monotonic()) | self._escaped
+            self._judge_escapes(seen_before=time.monotonic() - _LAUNCH_SECONDS)
             rest_s = min(max((time.monotonic() - began_at) * _SHARE_OF_AGE, _SOONEST_SECONDS), _LATEST_SECONDS)
 
     def finish(self) -> None:
         self.look()
+        self._judge_escapes(seen_before=inf)
         if self._expected - self.loaded:
             self._record_gap("isolated")
+
+    def _judge_escapes(self, seen_before: float) -> None:
+        suspects = self._escaped.keys() - self.loaded - self._expected
+        if not self._reasons and any(self._escaped[id] < seen_before for id in suspects):
+            self._take(notes.UNRECORDED, "escaped")
 
     def _take(self, kind: str, detail: str) -> None:
         if kind == notes.LOADED:

@@ -122,6 +122,7 @@ def test_an_isolated_child_elsewhere_is_told_of():
 
 
 SLOW_CALL = "import time; call(); time.sleep(1)"  # as long as a model takes
+LAUNCH = "(time.sleep(1), os.execl(sys.executable, sys.executable, __file__))"
 
 
 @pytest.mark.parametrize("start", ["PYTHONPATH=src {}", "env -i URL=$URL {}", "{} -I"])
@@ -137,8 +138,9 @@ def test_a_python_that_a_shell_hid_is_told_of(start):
         ("PYTHONPATH=src {bare} -c 'import time; time.sleep(1)'", ""),
         ("env -u PYTHONPATH -u TURNMETER_NOTES {bare}", SLOW_CALL),
         ("PYTHONPATH=src {ours}", f"os.fork() and sys.exit(os.wait()[1]); {SLOW_CALL}"),
+        ("{bare} -E", f"import time; {LAUNCH} if sys.flags.ignore_environment else call()"),
     ],
-    ids=["offline", "left out on purpose", "forked where turnmeter is installed"],
+    ids=["offline", "left out on purpose", "forked where turnmeter is installed", "a launcher from pipx"],
 )
 def test_a_python_that_a_shell_started_may_leave_no_gap(start, source):
     write_program(source, "child.py")

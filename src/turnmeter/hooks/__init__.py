@@ -58,6 +58,8 @@ def install_on_demand() -> None:
             notes.tell(notes.LOADED, os.getpid())
             if sys.platform == "win32":  # where a virtual environment's python.exe starts the real one
                 notes.tell(notes.LOADED, os.getppid())
+            else:
+                os.register_at_fork(after_in_child=lambda: notes.tell(notes.LOADED, os.getpid()))
             hooks = {"os": children.hook_os, "subprocess": children.hook_subprocess, "http.client": _await_post}
             _run_watcher.watch(hooks)
     _watcher.watch_packages(dict.fromkeys(libraries.FILES, _load_library))
