@@ -12,7 +12,7 @@ from turnmeter.analysis.topics.cache.findings import _BREAKS
 
 SOURCE = {path: path.read_text() for path in (ROOT / "src").rglob("*.py")}
 # turnmeter sets these for the processes that it starts.
-INTERNAL = "BOOT BUDGET CATALOG_FILE LAUNCHER NOTES OTLP_LAUNCHER PACKAGES PYTHON SECRET_ STREAM"
+INTERNAL = "BOOT BUDGET CATALOG_FILE LAUNCHER NOTES OTLP_LAUNCHER PACKAGES PYTHON SECRET_ STREAM WITHHELD"
 
 
 def page(name):

@@ -222,6 +222,51 @@ def test_a_child_process_spends_its_turns_budget_but_not_on_other_turns_jobs(pro
     assert [tuple(turn.values()) for turn in turns] == [("stopped", 3), ("first", 1), *[(None, 1)] * 3]
 
 
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_worker_that_a_turn_started_leaves_it_when_it_ends(program, method):
+    source = f"""
+        import multiprocessing, turnmeter
+        context = multiprocessing.get_context("{method}")
+        class Worker(context.Process):
+            def serve(self):
+                while self.jobs.recv():
+                    call(), self.jobs.send("done")
+            run = lambda self: self.serve()
+        if __name__ == "__main__":
+            worker = Worker()
+            jobs, worker.jobs = context.Pipe()
+            for tenant in "abcd":
+                with turnmeter.turn(tenant=tenant, max_calls=2):
+                    worker.pid or worker.start()
+                    jobs.send("job")
+                    assert jobs.poll(60) and jobs.recv()
+            jobs.send(None), worker.join()
+    """
+    turnmeter("run", "--", *program(source))
+    tenants = sql("SELECT labels['tenant'] AS tenant FROM calls ORDER BY started_at")
+    assert [row["tenant"] for row in tenants] == ["a", None, None, None]
+
+
+def test_a_worker_that_a_request_forked_is_no_part_of_that_request(program):
+    source = """
+        import flask, multiprocessing
+        def work(jobs):
+            for user in iter(jobs.recv, None):
+                body = {"model": "m", "messages": [{"role": "user", "content": user}]}
+                urllib3.request("POST", os.environ["URL"] + "/v1/chat/completions", json=body)
+                jobs.send("done")
+        app, (jobs, theirs) = flask.Flask("app"), multiprocessing.Pipe()
+        worker = multiprocessing.get_context("fork").Process(target=work, args=(theirs,), daemon=True)
+        @app.get("/<user>")
+        def chat(user):
+            worker.pid or worker.start()
+            jobs.send(user)
+            return jobs.recv() if jobs.poll(20) else "refused"
+        print(*(app.test_client().get(user).text for user in ("/ann", "/bob", "/eve")))
+    """
+    assert turnmeter("run", "--max-calls", 2, "--", *program(source)).stdout == "done done done\n"
+
+
 def test_a_pools_own_queue_is_told_which_job_could_not_be_pickled(program):
     source = """
         import multiprocessing.queues, queue, threading, turnmeter

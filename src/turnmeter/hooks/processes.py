@@ -1,56 +1,48 @@
-"""Carries a turn into a `multiprocessing.Process` that the program starts, however it is started.
-
-Such a child may be a worker that outlives the turn. So once it takes jobs from a queue, it is in the turn only for
-those that the turn put there.
-"""
+"""Carries a turn into a `multiprocessing.Process` that the program starts, and marks each job with its sender."""
 
 import sys
-from contextvars import ContextVar
 from functools import partial
+from importlib import import_module
 from types import ModuleType
 from typing import Any
 
 from turnmeter.hooks.inputs import new_input
 from turnmeter.hooks.patches import Function, patch
 from turnmeter.hooks.workers import Bound
+from turnmeter.recorder import inheritance
 from turnmeter.recorder.context import current_scope, scope_variable
 from turnmeter.recorder.frames import is_application
-from turnmeter.recorder.scopes import Scope
-
-_started_in: Scope | None = None  # of this process, if it is such a child
-_sender: ContextVar[str | None] = ContextVar("turnmeter.sender", default=None)
 
 
 class _Sent:
     """It unpickles as the item, and leaves word of the turn that sent it."""
 
-    def __init__(self, item: object, scope: Scope) -> None:
-        self._state = item, _outermost_id(scope)
+    def __init__(self, item: object, sender: str) -> None:
+        self._state = item, sender
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _received, self._state
 
 
 def _received(item: object, sender: str) -> object:
-    _sender.set(sender)
+    inheritance.job_sender = sender
     return item
 
 
-def _outermost_id(scope: Scope) -> str:
-    return (*scope.turn.outer_ids, scope.turn.id)[0]
-
-
-def _run_in_child(run: Bound) -> None:
-    global _started_in
-    _started_in = run.scope
-    run()
+def _run_in_child(process: Any, lifeline: inheritance.Lifeline) -> None:
+    if scope := scope_variable.get():
+        scope.turn.lifeline = lifeline
+    del vars(process)["run"]
+    process.run()
 
 
 def _start(original: Function) -> Function:
     def start(process: Any) -> Any:
-        if not ((scope := current_scope()) and is_application(sys._getframe(1))):  # a library's workers serve all turns
+        scope = current_scope()
+        if not (scope and is_application(sys._getframe(1))) or "run" in vars(process):  # a library's serve all turns
             return original(process)
-        vars(process)["run"] = partial(_run_in_child, Bound(process.run, scope))
+        import_module("multiprocessing.connection")  # a pickler can send a pipe only if this came before it
+        vars(process)["run"] = partial(Bound(_run_in_child, scope), process, scope.turn.lifeline_for_child())
         try:
             return original(process)
         finally:
@@ -63,7 +55,7 @@ def _put(original: Function) -> Function:
     def put(queue: object, obj: object, *args: Any, **kwargs: Any) -> Any:
         # A subclass, such as joblib's, may look at an item before it is pickled.
         if type(queue).__module__ == "multiprocessing.queues" and (scope := current_scope()):
-            obj = _Sent(obj, scope)
+            obj = _Sent(obj, scope.turn.outermost_id())
         return original(queue, obj, *args, **kwargs)
 
     return put
@@ -72,11 +64,8 @@ def _put(original: Function) -> Function:
 def _get(original: Function) -> Function:
     def get(queue: object, *args: Any, **kwargs: Any) -> Any:
         new_input()
-        _sender.set(None)
-        item, scope = original(queue, *args, **kwargs), scope_variable.get()
-        if _started_in and (scope is None or scope.turn is _started_in.turn):
-            scope_variable.set(_started_in if _sender.get() == _outermost_id(_started_in) else None)
-        return item
+        inheritance.job_sender = None
+        return original(queue, *args, **kwargs)
 
     return get
 

@@ -10,9 +10,10 @@ from typing import Any
 
 from turnmeter.budgets import Budget
 from turnmeter.hooks.patches import Function, patch
+from turnmeter.recorder import inheritance
 from turnmeter.recorder.context import NOWHERE, current_scope, entered, lingering, requester, trail
 from turnmeter.recorder.live import recorder
-from turnmeter.recorder.scopes import Scope
+from turnmeter.recorder.scopes import Scope, Served
 from turnmeter.recorder.turns import Turn
 
 _POOL_METHODS = ("apply_async", "_map_async", "imap", "imap_unordered")
@@ -23,22 +24,22 @@ class Bound:
 
     def __init__(self, function: Function, scope: Scope | None, linger_seconds: float = float("inf")) -> None:
         self._function, self._requester, self._trail = function, requester.get(), trail.get()
-        self.scope, self._linger_seconds = scope, linger_seconds
+        self._scope, self._linger_seconds = scope, linger_seconds
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         tokens = requester.set(self._requester), trail.set(self._trail)
         try:
-            with lingering(self.scope, self._linger_seconds) if self.scope else nullcontext():
+            with lingering(self._scope, self._linger_seconds) if self._scope else nullcontext():
                 return self._function(*args, **kwargs)
         finally:
             requester.reset(tokens[0])
             trail.reset(tokens[1])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if self.scope is None:  # the other process gets the bare function
+        if self._scope is None:  # the other process gets the bare function
             return operator.getitem, ((self._function,), 0)
-        turn = self.scope.turn
-        place = turn.id, turn.name, turn.outer_ids, turn.labels, turn.root().session_id, self.scope.agent
+        turn = self._scope.turn
+        place = turn.id, turn.name, turn.outer_ids, turn.labels, turn.root().session_id, self._scope.agent
         return _rebind, (self._function, *place, _hand_over(turn), recorder.writer.root)
 
 
@@ -80,6 +81,9 @@ def _before_fork() -> None:
     """A child that is forked inside a turn goes on in it."""
     if scope := current_scope():
         _hand_over(scope.turn)
+    while scope:
+        scope.turn.lifeline_for_child()
+        scope = scope.outer
     if (enforcer := recorder.turns.enforcer_if_any()) and (shared := enforcer.shared_if_any()):
         shared.before_fork()
 
@@ -89,8 +93,15 @@ def _after_fork() -> None:
         shared.after_fork()
 
 
+def _after_fork_in_child() -> None:
+    """It would never see the end of the request that its parent is serving."""
+    inheritance.job_sender = None
+    if isinstance(served := requester.get(), Served):
+        served.in_progress = False
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork_in_child)
 
 
 def _outside_any_turn(function: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -96,6 +96,8 @@ def current_scope() -> Scope | None:
 
 
 def _is_over(scope: Scope) -> bool:
+    if (lifeline := scope.turn.lifeline) and lifeline.has_left():
+        return True
     closed_at = scope.turn.closed_at
     if closed_at is None or scope.left:
         return scope.left

@@ -18,6 +18,7 @@ from turnmeter.recorder.alerts import Alerts
 from turnmeter.recorder.budgets.tally import Tally
 from turnmeter.recorder.clock import Clock, ms_between
 from turnmeter.recorder.export.traces import Place, place_within
+from turnmeter.recorder.inheritance import Lifeline
 from turnmeter.recorder.process import new_id_pair
 from turnmeter.recorder.prompts import Prompt
 from turnmeter.recorder.writer import Writer
@@ -67,12 +68,23 @@ class Turn(Struct, gc=False, eq=False):
     stages: tuple[Hashable, ...] = ()  # the roles that have each been handed the last one's answer
     timed_tools: Counter[str] | None = None  # the runs that hooks have timed, until their results are sent
     closed_at: float | None = None
+    lifeline: Lifeline | None = None  # once a child process has inherited it
     failed_at: float = float("-inf")  # when a call last failed or was refused
     _end_event_id: str | None = None
     _tool_answers: tuple[set[int], dict[int, int]] | None = None
 
     def root(self) -> "Turn":
         return self.outer.root() if self.outer else self
+
+    def outermost_id(self) -> str:
+        """It may be in another process."""
+        return self.outer_ids[0] if self.outer_ids else self.id
+
+    def lifeline_for_child(self) -> Lifeline:
+        self.lifeline = self.lifeline or Lifeline(self.outermost_id())
+        if self.closed_at is not None:
+            self.lifeline.cut()
+        return self.lifeline
 
     def is_new_run(self) -> bool:
         """A framework's run, whose first call will tell if it carries on an earlier turn."""
@@ -159,6 +171,8 @@ class Turn(Struct, gc=False, eq=False):
 
     def close(self, error_type: str | None) -> None:
         self.closed_at = self.home.clock.monotonic()
+        if self.lifeline:
+            self.lifeline.cut()
         if self.origin == "joined" or (self.origin == "framework" and not self.used):
             return
         if self.outer:
