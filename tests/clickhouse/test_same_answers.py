@@ -168,7 +168,7 @@ def test_typed_queries(same, query):
         "PIVOT (SELECT cause, outcome FROM calls) ON outcome IN ('ok', 'error') USING count(*) ORDER BY cause",
         "SELECT list_sort(list_distinct(list(jaro_similarity(model, 'm')))) FROM calls",
         "SELECT max(started_at) - min(started_at) FROM call_events",
-        "SELECT DISTINCT log(input_tokens) FROM call_events WHERE input_tokens > 0 ORDER BY 1",
+        "SELECT DISTINCT log(context_tokens) FROM call_events WHERE context_tokens > 0 ORDER BY 1",
         "SELECT DISTINCT upper(model || 'é'), regexp_replace(model || model, '.', 'x') FROM call_events ORDER BY 1",
         "SELECT DISTINCT CAST(status > 200 AS VARCHAR) FROM call_events ORDER BY 1",
         "SELECT DISTINCT duration_ms || ' ms' FROM call_events ORDER BY 1",
