@@ -55,6 +55,8 @@ def rewritten(node: exp.Expr, kinds: Kinds) -> exp.Expr:
             return call("toFloat64", call("length" if kind_of(this, kinds).endswith("[]") else "lengthUTF8", this))
         case exp.Lower():
             return call("lowerUTF8", this)
+        case exp.Substring():
+            return call("substringUTF8", this, node.args["start"], node.args["length"])
         case exp.ConcatWs():
             separator, *parts = node.expressions
             return call("arrayStringConcat", call("array", *(call("toString", part) for part in parts)), separator)

@@ -31,6 +31,9 @@ def _is_alike(node: exp.Expr, kinds: Kinds) -> bool:
             return node.name.lower() in ("hash", "md5_number_lower")
         case exp.Log():
             return node.expression is not None
+        case exp.Substring():  # the two differ on a start of zero and on a negative length
+            bounds = (node.args.get("start"), node.args.get("length"))
+            return all(isinstance(each, exp.Literal) and each.is_int and int(each.name) > 0 for each in bounds)
         case exp.Cast() if node.to.is_type(*exp.DataType.TEXT_TYPES):
             return isinstance(node.this, exp.Null)
         case exp.Cast():
