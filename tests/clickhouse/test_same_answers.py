@@ -126,6 +126,13 @@ def test_filters_and_groups(same, filter, by):
     assert same(analysis.report, filter, by)["tables"]
 
 
+def test_every_way_to_narrow_a_list_of_turns(same):
+    def read(store):
+        return {pick: browsing.turns(store, browsing.Place(), {pick: "cacher"}) for pick in browsing.PICKS}
+
+    same(read, by="agent")
+
+
 @pytest.mark.parametrize("name", fleet.ODD_NAMES)
 def test_names_stay_text(same, name):
     def read(store):
@@ -149,6 +156,7 @@ def test_names_stay_text(same, name):
         "SELECT length(agent), len(tool_calls), agent LIKE '%\\%' FROM call_events WHERE run_id = 'run1' ORDER BY 1, 3",
         "SELECT DISTINCT lower(model || 'É') FROM call_events ORDER BY 1",
         "SELECT DISTINCT substr('é' || model, 2, 3), substr(model, 99, 1) FROM call_events ORDER BY 1",
+        "SELECT DISTINCT replace(model || 'é.é', 'é.', '\\0'), replace(model, '', 'x') FROM call_events ORDER BY 1",
         "SELECT chars // 7, chars / 0, count(*) FILTER (chars > 50) FROM deliveries GROUP BY chars ORDER BY chars",
         "SELECT date_trunc('hour', started_at) AS hour, count(DISTINCT turn_id) FROM call_events GROUP BY 1 ORDER BY 1",
         "SELECT count(*) FROM call_events WHERE started_at > TIMESTAMP '2026-05-28 22:00:00' - INTERVAL 1 HOUR",

@@ -10,7 +10,7 @@ from turnmeter.store.clickhouse.expressions import Kinds, kind_of
 
 _LOGIC = (exp.And, exp.Or, exp.Case, exp.If, exp.Coalesce, exp.Nullif, exp.Greatest, exp.Least)
 _NUMBERS = (exp.Abs, exp.Ceil, exp.Floor, exp.Round, exp.Sign, exp.Sqrt, exp.Pow, exp.Ln)
-_TEXT = (exp.Chr, exp.Contains, exp.StartsWith, exp.Length, exp.Lower)
+_TEXT = (exp.Chr, exp.Contains, exp.StartsWith, exp.Length, exp.Lower, exp.Replace)
 _TIME = (exp.TimeToStr, exp.TimeToUnix, exp.UnixToTime, exp.TimestampTrunc)
 _LISTS = (exp.Array, exp.ArrayAppend, exp.ArrayPrepend, exp.ArrayContains, exp.Explode, exp.MapKeys)
 _SUMS = (exp.Count, exp.CountIf, exp.Sum, exp.Avg, exp.Variance, exp.LogicalAnd, exp.LogicalOr, exp.GroupConcat)
