@@ -7,6 +7,7 @@ import multiprocessing
 import sys
 import threading
 import time
+from base64 import urlsafe_b64encode
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
@@ -206,7 +207,10 @@ def test_a_turns_budget_follows_its_link_into_another_service(each_store, provid
     assert (len(provider.requests), inner.link) == (3, link)
 
 
-@pytest.mark.parametrize("damage", ["", "!", "W1td", "é" * 9999])
+HUGE_LIMIT = urlsafe_b64encode(b'[[{"max_calls": %d}, "abc"]]' % 10**400).decode()
+
+
+@pytest.mark.parametrize("damage", ["", "!", "W1td", "é" * 9999, pytest.param(HUGE_LIMIT, id="huge limit")])
 def test_a_damaged_link_still_joins(provider, recorded, damage):
     with turnmeter.turn(join=f"budgets.{damage}~abc"):
         ask(openai_client(provider))

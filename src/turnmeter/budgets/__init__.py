@@ -117,7 +117,10 @@ def _as_float(name: str, number: float) -> float:
     """Code may give any kind of number, such as a database's `Decimal`."""
     if not hasattr(number, "__float__"):
         raise TypeError(f"{name} must be a number, not {number!r}")
-    return float(number)
+    try:
+        return float(number)
+    except OverflowError:
+        raise ValueError(f"{name} is too large") from None
 
 
 def _check_per(per: str) -> None:
