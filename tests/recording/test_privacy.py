@@ -25,6 +25,18 @@ def test_no_planted_marker_is_written_logged_or_printed(data_dir, monkeypatch, t
     assert_no_marker(stored_bytes(data_dir))
 
 
+def test_no_planted_marker_is_in_a_list_a_bill_or_a_shared_file(data_dir, tmp_path):
+    (tmp_path / "turnmeter.toml").write_text("[[prices]]\nmodel = '*'\ninput = 1\noutput = 1\n")
+    turnmeter("run", "--max-calls", 999, "--per", "all", "--", sys.executable, program, f"{MARKER}_argv")
+    for command in ("turns", "sessions", "budgets", "statement --by model", "whatif --keep-turns 1"):
+        for form in ([], ["--json"]):
+            done = turnmeter(*command.split(), *form)
+            assert done.stdout
+            assert_no_marker(done.stdout + done.stderr)
+    turnmeter("report", "--html", "shared.html")
+    assert_no_marker((tmp_path / "shared.html").read_text() + stored_bytes(data_dir))
+
+
 def test_a_marker_inside_a_compressed_file_would_be_found(data_dir):
     data_dir.mkdir()
     duckdb.execute(f"COPY (SELECT repeat('{MARKER} ', 99)) TO '{data_dir}/a.parquet' (COMPRESSION zstd)")
