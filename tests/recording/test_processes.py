@@ -194,6 +194,28 @@ def test_a_turn_follows_its_jobs_into_a_process_pool(program, method):
     assert [tuple(turn.values()) for turn in turns] == [("a", 2), ("b", 2), (None, 1)]
 
 
+@pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
+def test_a_turn_and_its_budget_follow_all_of_joblibs_jobs(program, backend):
+    source = f"""
+        import contextlib, joblib, turnmeter
+        def job():
+            with contextlib.suppress(turnmeter.BudgetExceeded):
+                call()
+        def work():  # more jobs than are handed out at first
+            parallel(joblib.delayed(job)() for _ in range(12))
+        if __name__ == "__main__":
+            with joblib.Parallel(2, backend="{backend}", batch_size=1) as parallel:
+                with contextlib.suppress(turnmeter.BudgetExceeded), turnmeter.turn("stopped", max_calls=7):
+                    work()
+                with turnmeter.turn("whole"):
+                    work()
+                work()
+    """
+    turnmeter("run", "--", *program(source))
+    calls = sql("SELECT turn_name, count(*) FROM calls GROUP BY 1 ORDER BY 1")
+    assert [tuple(row.values()) for row in calls] == [("stopped", 7), ("whole", 12), (None, 12)]
+
+
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_a_child_process_spends_its_turns_budget_but_not_on_other_turns_jobs(program, provider, method):
     source = f"""

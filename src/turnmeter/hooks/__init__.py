@@ -13,14 +13,16 @@ from turnmeter import notes
 from turnmeter.hooks import children, libraries
 from turnmeter.hooks.imports import ImportWatcher, in_sandbox
 
-# Modules of the standard library, and the function of this package that hooks each once recording has begun.
-_STANDARD_HOOKS = {
+# Modules that are no reason to begin recording, and the function of this package that hooks each once it has begun.
+_GENERAL_HOOKS = {
     "threading": "workers.hook_threads",
     "concurrent.futures.thread": "workers.hook_thread_executor",
     "concurrent.futures.process": "workers.hook_process_executor",
     "multiprocessing.pool": "workers.hook_pool",
     "multiprocessing.process": "processes.hook_process",
     "multiprocessing.queues": "processes.hook_queues",
+    "joblib._parallel_backends": "workers.hook_joblib",
+    "joblib.externals.loky.process_executor": "workers.hook_process_executor",
     "builtins": "inputs.hook_builtins",
     "queue": "inputs.hook_queue",
     "asyncio.queues": "inputs.hook_asyncio_queue",
@@ -46,7 +48,7 @@ def install(directory: str | os.PathLike[str] | None = None, sink: str | None = 
         _warn_of_withheld()
     if not writer.recording or directory or sink:
         writer.start(directory, sink)
-    _watcher.watch({name: partial(_hook, partial(_call, ours)) for name, ours in _STANDARD_HOOKS.items()})
+    _watcher.watch({name: partial(_hook, partial(_call, ours)) for name, ours in _GENERAL_HOOKS.items()})
     install_on_demand()
 
 

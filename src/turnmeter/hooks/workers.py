@@ -156,3 +156,18 @@ def hook_pool(module: ModuleType) -> None:
     )
     for name in _POOL_METHODS:
         patch(module.Pool, name, _bind_job)
+
+
+def _bind_callback(original: Function) -> Function:
+    def submit(backend: Any, func: Function, callback: Function | None = None) -> Any:
+        if callback and has_work_to_carry(scope := current_scope()):
+            callback = Bound(callback, scope)
+        return original(backend, func, callback)
+
+    return submit
+
+
+def hook_joblib(backends: ModuleType) -> None:
+    """All but its first few jobs are handed out by the callbacks of those that end, in a thread of the pool."""
+    for kind in (backends.PoolManagerMixin, backends.LokyBackend):
+        patch(kind, "submit" if hasattr(kind, "submit") else "apply_async", _bind_callback)  # its name before 1.5
